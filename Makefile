@@ -1,0 +1,66 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin
+PIP := .venv/bin/pip install --quiet --constraint constraints.txt
+# Most tests wait on timers and other programs, so more workers than cores pays.
+PYTEST := .venv/bin/pytest -n 6 --dist worksteal
+
+.PHONY: demo test test-etcd-3.5 test-all lint proto proto-check chaos soak bench containers etcd clean
+
+demo: .venv/.run etcd
+	@exec .venv/bin/discoverd demo
+
+test: .venv/.dev etcd
+	$(PYTEST) --ignore tests/programs
+
+test-etcd-3.5: .venv/.dev
+	scripts/tools etcd-3.5
+	PATH="$(CURDIR)/.tools/etcd-3.5/usr/bin:$$PATH" $(PYTEST) --ignore tests/programs
+
+test-all: test .venv/.programs
+	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool
+	$(PYTEST) -n 3 tests/programs
+
+lint: .venv/.dev proto-check
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+proto: .venv/.dev
+	.venv/bin/python -m grpc_tools.protoc -I . --python_out=. --pyi_out=. discoverd/v1/discovery.proto
+
+proto-check: proto
+	git diff --exit-code -- 'discoverd/v1/*_pb2*'
+
+chaos: .venv/.dev etcd
+	.venv/bin/python -m tests.stress.chaos $(ARGS)
+
+soak: .venv/.dev etcd
+	.venv/bin/python -m tests.stress.soak $(ARGS)
+
+bench: .venv/.dev etcd
+	scripts/tools consul coredns nginx wrk h2load dnsperf
+	.venv/bin/python -m bench $(ARGS)
+
+containers: .venv/.programs etcd
+	scripts/tools docker-compose
+	scripts/check-containers
+
+etcd:
+	@scripts/tools etcd etcdctl
+
+clean:
+	rm -rf .venv .tools build dist
+
+.venv/.run: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable '.[xds]'
+	@touch $@
+
+.venv/.dev: .venv/.run
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+.venv/.programs: .venv/.dev
+	$(PIP) --editable '.[programs]'
+	@touch $@

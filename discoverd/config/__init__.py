@@ -1,0 +1,1 @@
+"""Settings: their shape in `schema`, and how files and flags become them in `load`."""

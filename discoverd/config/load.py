@@ -1,0 +1,92 @@
+"""Reads the config file and lays the command line's settings over it."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from discoverd import files
+from discoverd.config.convert import convert, fold
+from discoverd.config.schema import Config
+from discoverd.errors import Invalid, quoted
+
+MAX_BYTES = 8 << 20  # a thousand services take 100 kB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    """Where settings come from. The daemon keeps this, and loads it again on SIGHUP."""
+
+    config: Path | None = None
+    etcd: str | None = None
+    service: tuple[str, ...] = ()
+    min_version: str | None = None
+    http: str | None = None
+    grpc: str | None = None
+    dns: str | None = None
+    allow_remote: bool | None = None
+    allowed_hosts: str | None = None
+    state_dir: Path | None = None
+
+    def load(self) -> Config:
+        table = _parse(self.config) if self.config else {}
+        flags = {
+            ("etcd", "endpoints"): self.etcd,
+            ("listen", "http"): self.http,
+            ("listen", "grpc"): self.grpc,
+            ("listen", "dns"): self.dns,
+            ("listen", "allow_remote"): self.allow_remote,
+            ("listen", "allowed_hosts"): self.allowed_hosts and self.allowed_hosts.split(","),
+            ("state", "dir"): self.state_dir and self.state_dir.expanduser().absolute(),
+        }
+        for (section, name), value in flags.items():
+            if value is not None:
+                _set(_section(table, section), name, value)
+        self._add_services(_section(table, "services"))
+        return convert(table, Config, self.folder)
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths start and hooks run."""
+        return self.config.absolute().parent if self.config else Path.cwd()
+
+    def _add_services(self, services: dict[str, Any]) -> None:
+        if self.min_version is not None and not self.service:
+            raise Invalid("--min-version applies to the services of --service, and there are none")
+        given = set()
+        for text in self.service:
+            name, _, prefix = (part.strip() for part in text.partition("="))
+            if not (name and prefix):
+                raise Invalid(f"--service {quoted(text)} must have the form NAME=PREFIX")
+            if name in given:
+                raise Invalid(f"--service names {quoted(name)} twice")
+            given.add(name)
+            service = services.setdefault(name, {})
+            if isinstance(service, dict):
+                _set(service, "prefix", prefix, replacing="key")
+                if self.min_version is not None:
+                    _set(service, "min_version", self.min_version, replacing="version")
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = files.read_text(path)
+    if len(text) > MAX_BYTES:
+        raise Invalid(f"{path} is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        # Numbers keep their text: `min_version = 2.10` is not 2.1.
+        return tomllib.loads(text, parse_float=str)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"{path} is not valid TOML: {error}") from None
+
+
+def _section(table: dict[str, Any], name: str) -> dict[str, Any]:
+    section = table.setdefault(next((key for key in table if fold(key) == name), name), {})
+    if not isinstance(section, dict):
+        raise Invalid(f"{name} must be a table")
+    return section
+
+
+def _set(table: dict[str, Any], name: str, value: object, replacing: str = "") -> None:
+    for key in [key for key in table if fold(key) in (name, replacing)]:
+        del table[key]
+    table[name] = value

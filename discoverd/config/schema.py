@@ -1,0 +1,213 @@
+"""Every setting, with its default and its own checks."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal
+
+import platformdirs
+from msgspec import Meta, Struct, field
+
+from discoverd import address
+from discoverd.errors import Invalid, quoted, suggest
+from discoverd.filters import Filter
+from discoverd.model import Span
+
+Seconds = Annotated[float, Meta(ge=0)]  # every float is a duration, and may be written "30s"
+Period = Annotated[float, Meta(ge=0.1)]
+Count = Annotated[int, Meta(ge=1)]
+Command = tuple[str, ...]  # the one kind of text that is taken exactly as written
+
+# Names go into URLs, DNS names, xDS resources and file names as they are.
+_NAME = re.compile(r"(?=.{1,128}\Z)\w[\w-]{0,61}(\.[\w-]{1,62})*", re.ASCII)
+
+
+class EtcdConfig(Struct, kw_only=True):
+    endpoints: list[str] = field(default_factory=lambda: ["127.0.0.1:2379"])
+    user: str | None = None
+    password_file: Path | None = None
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    learn_members: bool = False
+    overrides: dict[str, str] = {}
+    hold: Seconds = 30
+    audit_interval: Period = 10
+    full_audit_interval: Period = 300
+
+    def __post_init__(self) -> None:
+        listed = [part for text in self.endpoints for part in text.split(",") if part.strip()]
+        if not listed:
+            raise Invalid("endpoints is empty")
+        self.endpoints = list(dict.fromkeys(map(self.url, listed)))
+        self.overrides = {self.url(old): self.url(new) for old, new in self.overrides.items()}
+        _together(self, "user", "password_file")
+        _together(self, "cert_file", "key_file")
+
+    def url(self, endpoint: str) -> str:
+        """Spell an endpoint as `scheme://host:port`. Certificates make a bare one https."""
+        scheme, _, rest = endpoint.strip().lower().rpartition("://")
+        secure = self.ca_file or self.cert_file
+        if scheme not in ("", "http", "https") or "@" in rest:
+            raise Invalid(f"endpoint {quoted(endpoint)} must be [http[s]://]host:port")
+        if scheme == "http" and secure:
+            raise Invalid(f"endpoint {quoted(endpoint)} would not use the certificates: use https")
+        scheme = scheme or ("https" if secure else "http")
+        return f"{scheme}://{address.join(*address.parse(rest.rstrip('/'), 2379))}"
+
+
+class ListenConfig(Struct, kw_only=True):
+    http: str = "127.0.0.1:7380"
+    grpc: str = "127.0.0.1:7381"
+    dns: str | None = None
+    allowed_hosts: list[str] = []
+    allow_remote: bool = False
+    token_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    client_ca_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        _together(self, "cert_file", "key_file")
+        if self.client_ca_file and not self.cert_file:
+            raise Invalid("client_ca_file needs cert_file and key_file")
+        self.allowed_hosts = [address.parse(h, 80)[0].rstrip(".") for h in self.allowed_hosts]
+        self.http = self._listener("http", self.http)
+        self.grpc = self._listener("grpc", self.grpc)
+        self.dns = self._listener("dns", self.dns) if self.dns else None
+
+    @property
+    def authenticated(self) -> bool:
+        return bool(self.token_file or self.client_ca_file)
+
+    def _listener(self, name: str, text: str) -> str:
+        if text.startswith("unix:") and name != "dns":
+            return f"unix:{Path(text.removeprefix('unix:').removeprefix('//')).absolute()}"
+        host, port = address.parse("0.0.0.0" + text if re.fullmatch(r":\d+", text) else text)
+        guarded = self.authenticated and name != "dns"
+        if port == 0:
+            raise Invalid(f"{name} needs a port from 1 to 65535")
+        if not (address.is_loopback(host) or guarded or self.allow_remote):
+            guard = "" if name == "dns" else "token_file or client_ca_file, or set "
+            raise Invalid(
+                f"{name} = {quoted(text)} would let anyone on the network read the daemon: "
+                f"set {guard}allow_remote = true (--allow-remote)"
+            )
+        return address.join(host, port)
+
+
+class Fields(Struct, kw_only=True):
+    """Dotted paths into a `custom` record."""
+
+    address: str | None = None
+    host: str | None = None
+    port: str | None = None
+    id: str | None = None
+    version: str | None = None
+    labels: str | None = None
+    draining: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.address) == bool(self.host) or (self.address and self.port):
+            raise Invalid("set either address, or host and port")
+
+
+class ServiceConfig(Struct, kw_only=True):
+    prefix: str | None = None
+    key: str | None = None
+    format: Literal["session", "etcd", "kratos", "go-micro", "plain", "custom"] = "session"
+    scheme: str = "grpc"
+    fields: Fields | None = None
+    min_version: str | None = None
+    version: str | None = None
+    labels: dict[str, str] = {}
+    pick: Literal["all", "oldest"] = "all"
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    overrides: dict[str, str] = {}
+    fallback: list[str] = []
+    traefik_scheme: Literal["http", "https", "h2c"] = "http"
+
+    def __post_init__(self) -> None:
+        if bool(self.prefix) == bool(self.key):
+            raise Invalid("set exactly one of prefix and key")
+        if (self.format == "custom") != (self.fields is not None):
+            raise Invalid('fields and format = "custom" go together')
+        self.scheme = self.scheme.lower()
+        dialable = address.dialable
+        self.overrides = {dialable(old): dialable(new) for old, new in self.overrides.items()}
+        self.fallback = sorted(set(map(dialable, self.fallback)))
+        self.filter()
+
+    def filter(self) -> Filter:
+        return Filter.of(self.min_version, self.version, self.labels.items())
+
+    @property
+    def span(self) -> Span:
+        return Span((self.prefix or self.key or "").encode(), exact=not self.prefix)
+
+
+class HookConfig(Struct, kw_only=True):
+    service: str
+    template: Path | None = None
+    path: Path | None = None
+    check: Command = ()
+    command: Command = ()
+    timeout: Period = 30
+
+    def __post_init__(self) -> None:
+        _together(self, "template", "path")
+        if not (self.template or self.command):
+            raise Invalid("set a template and path, a command, or both")
+
+
+class StateConfig(Struct, kw_only=True):
+    dir: Path = field(default_factory=lambda: platformdirs.user_state_path("discoverd"))
+    max_age: Seconds = 3600
+
+
+class DrainConfig(Struct, kw_only=True):
+    window: Seconds = 30
+
+
+class Limits(Struct, kw_only=True):
+    views: Count = 256
+    watchers: Count = 10_000
+
+
+class Config(Struct, kw_only=True):
+    etcd: EtcdConfig = field(default_factory=EtcdConfig)
+    listen: ListenConfig = field(default_factory=ListenConfig)
+    state: StateConfig = field(default_factory=StateConfig)
+    drain: DrainConfig = field(default_factory=DrainConfig)
+    limits: Limits = field(default_factory=Limits)
+    services: dict[str, ServiceConfig] = {}
+    hooks: dict[str, HookConfig] = {}
+
+    def __post_init__(self) -> None:
+        if not self.services:
+            raise Invalid("no services: add a [services.NAME] table or --service NAME=PREFIX")
+        for name in (*self.services, *self.hooks):
+            if not _NAME.fullmatch(name):
+                raise Invalid(
+                    f"name {quoted(name)} may hold only letters, digits, '_', '-' and '.', "
+                    "62 at most between dots"
+                )
+        _distinct([name.lower() for name in self.services], "services differ only in case")
+        _distinct([str(h.path) for h in self.hooks.values() if h.path], "hooks write one file")
+        for name, hook in self.hooks.items():
+            if hook.service not in self.services:
+                raise Invalid(
+                    f"hooks.{name}: no service {quoted(hook.service)}; "
+                    + suggest(hook.service, self.services)
+                )
+
+
+def _together(settings: Struct, first: str, second: str) -> None:
+    if bool(getattr(settings, first)) != bool(getattr(settings, second)):
+        raise Invalid(f"{first} and {second} go together")
+
+
+def _distinct(values: list[str], fault: str) -> None:
+    for value, count in Counter(values).most_common(1):
+        if count > 1:
+            raise Invalid(f"two {fault}: {value}")

@@ -1,0 +1,41 @@
+"""Reads secrets, and writes files so that a crash leaves the old content or the new."""
+
+import os
+from pathlib import Path
+
+from discoverd.errors import Invalid
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Invalid(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+def read_secret(path: Path) -> str:
+    if secret := read_text(path).strip():
+        return secret
+    raise Invalid(f"{path} is empty")
+
+
+def replace(path: Path, *parts: bytes, mode: int) -> None:
+    # A fixed name, so that crashes leave one stray file at most; hidden from `include *.conf`.
+    draft = path.with_name(f".{path.name}.new")
+    draft.unlink(missing_ok=True)
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            os.fchmod(file.fileno(), mode)
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,105 @@
+"""The values that flow down the pipeline: etcd's records, the mirror's events, and instances."""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+# Records handled between two turns of the event loop: about 10 ms of work.
+SLICE = 1000
+
+
+def slices(items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+# These structs hold no cycles. With `gc=False` a million of them cost the collector nothing.
+class Record(Struct, frozen=True, gc=False, array_like=True):
+    """One etcd key. The field order is part of the state file's format."""
+
+    key: bytes
+    value: bytes
+    created: int  # etcd's create revision
+    held: bool = False  # gone from a restored or wiped etcd, and kept for a while
+
+
+class Instance(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One member of an address set. Its JSON is both what is published and what is hashed."""
+
+    key: str
+    address: str
+    id: str
+    version: str
+    state: Literal["ready", "draining"]
+    labels: dict[str, str]
+    held: bool = False
+    record: str | None = None
+
+
+class Kind(StrEnum):
+    FILTERED = "filtered"  # a good record that the service does not want
+    REJECTED = "rejected"  # a bad record
+    IGNORED = "ignored"  # not a record of this service
+
+
+class Skip(Struct, frozen=True, gc=False):
+    """Why a key is not in the set."""
+
+    kind: Kind
+    reason: str
+    instance: Instance | None = None
+
+
+class Span(NamedTuple):
+    """The keys that a service reads: all that start with `start`, or just that one."""
+
+    start: bytes
+    exact: bool = False
+
+    @property
+    def end(self) -> bytes:
+        # `start` is UTF-8, so its last byte is never 0xff.
+        return self.start + b"\0" if self.exact else self.start[:-1] + bytes([self.start[-1] + 1])
+
+    def covers(self, other: "Span") -> bool:
+        return self == other or (not self.exact and other.start.startswith(self.start))
+
+
+Changes = dict[bytes, Record | None]  # None is a delete
+
+
+class Snapshot(Struct):
+    """All that a span holds at a revision, in key order. It replaces what was known."""
+
+    span: Span
+    records: list[Record]
+    revision: int
+    cluster: int
+    asked_at: float  # monotonic; etcd's answer was current then, or later
+
+
+class Batch(Struct):
+    """Whole transactions, up to and including a revision."""
+
+    span: Span
+    changes: Changes
+    revision: int
+
+
+class Proof(Struct):
+    """etcd had a quorum at `asked_at`, and these spans were being watched."""
+
+    spans: list[Span]
+    revision: int
+    asked_at: float
+
+
+class Lost(Struct):
+    """These spans are no longer watched."""
+
+    spans: list[Span]
+    reason: str
+    refused: bool = False  # etcd answers, but denies them to this user

@@ -1,0 +1,36 @@
+"""What discoverd's own commands set up for their process, and keep from their children."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+# The environment as the user gave it, for the commands that discoverd starts.
+INHERITED = dict(os.environ)
+
+
+def tame_grpc() -> None:
+    """Call this before importing grpc."""
+    # Its C core writes to stderr past our log, and its fork handlers stall each spawned command.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+
+def die_with_parent() -> None:
+    """A `preexec_fn`: on Linux, the child gets SIGTERM even if its parent is killed outright."""
+    if sys.platform == "linux":
+        import ctypes
+
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGTERM)
+
+
+def signal_group(pid: int, number: int) -> None:
+    """Signal a child that leads its own session, and whatever it has started."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, number)
+
+
+def exit_code(returncode: int) -> int:
+    """A child's status as a shell reports it."""
+    return returncode if returncode >= 0 else 128 - returncode

@@ -1,0 +1,115 @@
+"""Reads JSON values as they were meant, whether a program or a person wrote them."""
+
+import re
+from codecs import BOM_UTF8
+from functools import lru_cache
+from itertools import accumulate
+from sys import intern
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from discoverd.errors import Invalid, quoted
+
+MAX_DEPTH = 200  # go-micro's method schemas, the deepest known, stay under 20
+
+# What a format finds in a record: address, id, version, whether it drains, labels.
+Parsed = tuple[str, str, str, bool, dict[str, str]]
+NO_LABELS: dict[str, str] = {}
+
+# Numbers keep their text: version 2.10 is not 2.1.
+_decode = msgspec.json.Decoder(float_hook=str).decode
+_NOT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
+_FLAGS = {"true": True, "1": True, "false": False, "0": False, "": False}
+
+
+def load(value: bytes) -> dict[str, Any]:
+    """Decode a JSON object, with its field names in lower case."""
+    if len(value) > 2 * MAX_DEPTH and value.count(b"{") + value.count(b"[") > MAX_DEPTH:
+        steps = (1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", value))
+        if max(accumulate(steps), default=0) > MAX_DEPTH:
+            raise Invalid(f"the record nests deeper than {MAX_DEPTH} levels")
+    try:
+        document = _decode(value.removeprefix(BOM_UTF8))
+    except ValueError as error:
+        raise Invalid(f"not valid JSON ({error})" if value else "the value is empty") from None
+    return fields(document, "the record")
+
+
+def fields(value: Any, name: str) -> dict[str, Any]:
+    if type(value) is not dict:
+        raise Invalid(f"{name} is not a JSON object")
+    names = _folded(tuple(value))
+    folded = dict(zip(names, value.values(), strict=False))
+    if len(folded) < len(value):
+        for field, item in zip(names, value.values(), strict=True):
+            if folded[field] != item:
+                raise Invalid(f"field {quoted(field)} is given twice, with different values")
+    return folded
+
+
+@lru_cache(maxsize=64)
+def _folded(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name.strip().lower() for name in names)
+
+
+def text(value: Any, name: str) -> str:
+    if type(value) is str:
+        return value.strip()
+    if type(value) is int:
+        return str(value)
+    if value is None:
+        return ""
+    if type(value) is bool:
+        return "true" if value else "false"
+    raise Invalid(f"{name} must be a single value")
+
+
+def required(value: Any, name: str) -> str:
+    if found := text(value, name):
+        return found
+    raise Invalid(f"{name} is missing")
+
+
+def flag(value: Any, name: str) -> bool:
+    if value is None:
+        return False
+    try:
+        return _FLAGS[text(value, name).lower()]
+    except KeyError:
+        raise Invalid(f"{name} must be true or false, not {quoted(value)}") from None
+
+
+def labels(value: Any, name: str) -> dict[str, str]:
+    """Return labels sorted by name, for the digest. Instances share the result: never change it."""
+    if value is None:
+        return NO_LABELS
+    if type(value) is not dict:
+        raise Invalid(f"{name} must be a JSON object")
+    return _labels(msgspec.json.encode(value))
+
+
+@lru_cache(maxsize=256)
+def _labels(encoded: bytes) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, value in _decode(encoded).items():
+        if isinstance(value, list | dict):
+            value = msgspec.json.encode(value, order="sorted").decode()
+        if value is not None:
+            label = intern(text(value, name))
+            if found.setdefault(name.strip(), label) != label:
+                raise Invalid(f"label {quoted(name)} is given twice, with different values")
+    return dict(sorted(found.items()))
+
+
+def url_address(url: str) -> str:
+    """Take `host:port` out of a URL. Any other text comes back as it is."""
+    if "://" not in url:
+        return url
+    try:
+        parts = urlsplit(url)
+        port = None if parts.port is not None else {"http": 80, "https": 443}.get(parts.scheme)
+    except ValueError:
+        raise Invalid(f"{quoted(url)} is not a valid URL") from None
+    return parts.netloc.rpartition("@")[2] + (f":{port}" if port else "")

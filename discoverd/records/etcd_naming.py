@@ -1,0 +1,17 @@
+"""The record of etcd's own gRPC naming (`client/v3/naming/endpoints`)."""
+
+from discoverd.config.schema import ServiceConfig
+from discoverd.errors import Invalid
+from discoverd.records.document import Parsed, labels, load, required, text
+
+
+def read(value: bytes, _config: ServiceConfig) -> Parsed:
+    get = load(value).get
+    address = required(get("addr"), "Addr")
+    if text(get("op"), "Op") not in ("", "0"):
+        raise Invalid("Op is not 0 (add), so the record withdraws its address")
+    # Metadata is any JSON. Only an object has labels, and perhaps a version among them.
+    metadata = get("metadata")
+    found = labels(metadata if isinstance(metadata, dict) else None, "Metadata")
+    version = next((label for name, label in found.items() if name.lower() == "version"), "")
+    return address, "", version, False, found
