@@ -1,0 +1,133 @@
+"""One gRPC channel to one etcd member, with its TLS and its login."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from typing import Any
+
+import grpc
+import structlog
+from aetcd import rpc
+
+from discoverd import files
+from discoverd.config.schema import EtcdConfig
+from discoverd.errors import Invalid
+from discoverd.etcd.errors import AuthDisabled, AuthError, EtcdError, from_rpc
+
+TIMEOUT = 3.0  # for small calls; with the probe interval it keeps failover under 10 s
+
+_OPTIONS = [
+    # All four are needed to notice a frozen member. etcd punishes pings under 5 s apart.
+    ("grpc.keepalive_time_ms", 6000),
+    ("grpc.keepalive_timeout_ms", 3000),
+    ("grpc.http2.ping_timeout_ms", 3000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # A page of records, or the deletes of one lease, can pass the 4 MiB default.
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    # A new channel must not inherit an old one's socket or backoff.
+    ("grpc.use_local_subchannel_pool", 1),
+    # A name for several members must not always lead to the same, perhaps isolated, one.
+    ("grpc.service_config", '{"loadBalancingConfig":[{"pick_first":{"shuffleAddressList":true}}]}'),
+]
+# Without this, a member that has lost its quorum keeps a watch open and silent.
+_NEEDS_LEADER = (("hasleader", "true"),)
+
+log = structlog.get_logger()
+
+
+def check_files(config: EtcdConfig) -> None:
+    """Name a missing or unusable file. gRPC would only say that it cannot connect."""
+    if config.password_file:
+        files.read_secret(config.password_file)
+    context, name = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "ca_file"
+    try:
+        if config.ca_file:
+            context.load_verify_locations(config.ca_file)
+        name = "cert_file or key_file"
+        if config.cert_file:
+            context.load_cert_chain(config.cert_file, config.key_file, password="")
+    except OSError as error:
+        raise Invalid(f"etcd: {name} is not a usable PEM file: {error.strerror}") from None
+
+
+class Connection:
+    """Certificates are read when it is made and the password at each login, so both can rotate."""
+
+    def __init__(self, url: str, config: EtcdConfig) -> None:
+        self.url = url
+        self._config = config
+        scheme, _, target = url.partition("://")
+        self._secure = scheme == "https"
+        if self._secure:
+            check_files(config)
+            paths = (config.ca_file, config.key_file, config.cert_file)
+            pems = (files.read_bytes(path) if path else None for path in paths)
+            credentials = grpc.ssl_channel_credentials(*pems)
+            self._channel = grpc.aio.secure_channel(f"dns:///{target}", credentials, _OPTIONS)
+        else:
+            self._channel = grpc.aio.insecure_channel(f"dns:///{target}", _OPTIONS)
+        self.kv = rpc.KVStub(self._channel)
+        self.lease = rpc.LeaseStub(self._channel)
+        self.cluster = rpc.ClusterStub(self._channel)
+        self.watch = rpc.WatchStub(self._channel)
+        self._metadata: tuple[tuple[str, str], ...] = _NEEDS_LEADER
+        self._login_lock = asyncio.Lock()
+        self._logged_in_at = 0.0
+
+    async def aclose(self) -> None:
+        await self._channel.close()
+
+    async def login(self) -> None:
+        config, asked_at = self._config, time.monotonic()
+        if not (config.user and config.password_file):
+            return
+        async with self._login_lock:
+            if self._logged_in_at > asked_at:
+                return  # calls that fail together share one login, which costs etcd a bcrypt
+            request = rpc.AuthenticateRequest(
+                name=config.user, password=files.read_secret(config.password_file)
+            )
+            try:
+                method = rpc.AuthStub(self._channel).Authenticate
+                reply = await self._call(method, request, TIMEOUT, _NEEDS_LEADER)
+                self._metadata = (*_NEEDS_LEADER, ("token", reply.token))
+            except AuthDisabled:
+                self._metadata = _NEEDS_LEADER
+                log.warning("etcd has authentication switched off; going on without the user")
+            self._logged_in_at = time.monotonic()
+
+    async def call(self, method: Any, request: Any, timeout: float = TIMEOUT) -> Any:
+        """Make a unary call. After an auth error, log in and try once more."""
+        with suppress(AuthError):
+            return await self._call(method, request, timeout, self._metadata)
+        await self.login()
+        return await self._call(method, request, timeout, self._metadata)
+
+    async def range(self, timeout: float = TIMEOUT, **request: Any) -> Any:
+        """A linearizable read: only a member with a quorum answers it."""
+        return await self.call(self.kv.Range, rpc.RangeRequest(**request), timeout)
+
+    async def stream(self, method: Any, request: Any) -> AsyncGenerator[Any, None]:
+        """Send one request and yield the replies. The end of the stream is an error too."""
+        call = method(metadata=self._metadata)
+        try:
+            # If the write fails, the read says why.
+            with suppress(asyncio.InvalidStateError):
+                await call.write(request)
+            while (reply := await call.read()) is not grpc.aio.EOF:
+                yield reply
+        except grpc.aio.AioRpcError as error:
+            raise from_rpc(error, self._secure) from None
+        finally:
+            call.cancel()
+        raise EtcdError("etcd ended the stream")
+
+    async def _call(self, method: Any, request: Any, timeout: float, metadata: object) -> Any:
+        try:
+            return await method(request, timeout=timeout, metadata=metadata)
+        except grpc.aio.AioRpcError as error:
+            raise from_rpc(error, self._secure) from None

@@ -1,0 +1,92 @@
+"""Lists one span, then watches it from the listed revision."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing
+from operator import attrgetter
+from typing import Any
+
+from aetcd import rpc
+
+from discoverd.etcd.connection import Connection
+from discoverd.etcd.errors import Compacted, from_text
+from discoverd.etcd.listing import read_span
+from discoverd.model import Batch, Record, Snapshot, Span
+
+_key = attrgetter("key")
+
+
+class Follower:
+    """Serves one list and one watch. After any break a new follower starts from nothing."""
+
+    def __init__(self, connection: Connection, span: Span, inner: Sequence[Span]) -> None:
+        """`inner` are the spans that share this watch; `span` covers them all."""
+        self.connection = connection
+        self.span = span
+        self.inner = inner
+        self.modified: dict[bytes, int] = {}  # each key's mod revision, for the audit
+        self.cursor = 0
+        self.cluster = 0
+        self._lengths = sorted({len(span.start) for span in inner})
+        self._by_start: dict[bytes, list[Span]] = {}
+        for each in inner:
+            self._by_start.setdefault(each.start, []).append(each)
+
+    async def snapshots(self) -> Iterator[Snapshot]:
+        asked_at, records = time.monotonic(), []
+
+        def take(kvs: Sequence[Any]) -> None:
+            for kv in kvs:
+                key = kv.key
+                self.modified[key] = kv.mod_revision
+                records.append(Record(key, kv.value, kv.create_revision))
+
+        header = await read_span(self.connection, self.span, take)
+        self.cursor, self.cluster = header.revision, header.cluster_id
+
+        def snapshot(span: Span) -> Snapshot:
+            first, last = (bisect_left(records, edge, key=_key) for edge in (span.start, span.end))
+            return Snapshot(span, records[first:last], self.cursor, self.cluster, asked_at)
+
+        return map(snapshot, self.inner)
+
+    async def watch(self, emit: Callable[[Batch], None]) -> None:
+        """Never returns: every end of a watch is an error."""
+        # From the listed revision, not the next: if that one is a delete and has been compacted,
+        # etcd would drop it without a word.
+        create = rpc.WatchCreateRequest(
+            key=self.span.start, range_end=self.span.end, start_revision=self.cursor
+        )
+        request, listed = rpc.WatchRequest(create_request=create), self.cursor
+        async with aclosing(self.connection.stream(self.connection.watch.Watch, request)) as stream:
+            async for reply in stream:
+                # A refusal comes with `created` set too, and leaves the stream open.
+                if reply.canceled:
+                    if reply.compact_revision:
+                        raise Compacted("the watch fell behind a compaction")
+                    raise from_text(reply.cancel_reason or "etcd cancelled the watch")
+                for batch in self._batches(reply.events, listed):
+                    emit(batch)
+
+    def _batches(self, events: Sequence[Any], listed: int) -> Iterable[Batch]:
+        batches: dict[Span, Batch] = {}
+        for event in events:
+            kv = event.kv
+            key, revision = kv.key, kv.mod_revision
+            if revision <= listed:
+                continue
+            # Never from the header, which runs ahead of the events during catch-up.
+            self.cursor = revision
+            if event.type == rpc.Event.DELETE:
+                record = None
+                self.modified.pop(key, None)
+            else:
+                record = Record(key, kv.value, kv.create_revision)
+                self.modified[key] = revision
+            for length in self._lengths:
+                for span in self._by_start.get(key[:length], ()):
+                    if not span.exact or key == span.start:
+                        batch = batches.get(span) or batches.setdefault(span, Batch(span, {}, 0))
+                        batch.changes[key], batch.revision = record, revision
+        return batches.values()

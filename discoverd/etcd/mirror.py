@@ -1,0 +1,191 @@
+"""Keeps every span followed on one connection, proves it fresh, and starts over after a break."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import structlog
+
+from discoverd import tasks
+from discoverd.backoff import Backoff
+from discoverd.config.schema import EtcdConfig
+from discoverd.errors import Error
+from discoverd.etcd.audit import Diverged, audit
+from discoverd.etcd.connection import Connection
+from discoverd.etcd.endpoints import Endpoints
+from discoverd.etcd.errors import Compacted, Denied, EtcdError
+from discoverd.etcd.follower import Follower
+from discoverd.model import Batch, Lost, Proof, Snapshot, Span
+
+PROBE_INTERVAL = 2.5
+LEARN_INTERVAL = 10.0
+REFUSED_RETRY = 5.0
+CONCURRENT_LISTS = 4  # enough to overlap etcd's work with ours
+
+# A watched span, and the spans that share its watch.
+Group = tuple[Span, tuple[Span, ...]]
+
+log = structlog.get_logger()
+
+
+class Sink(Protocol):
+    async def replace(self, snapshot: Snapshot) -> None: ...
+    def apply(self, batch: Batch) -> None: ...
+    def prove(self, proof: Proof) -> None: ...
+    def lose(self, lost: Lost) -> None: ...
+
+
+class Mirror:
+    def __init__(self, config: EtcdConfig, sink: Sink) -> None:
+        self._config = config
+        self._sink = sink
+        self._endpoints = Endpoints(config)
+        self._spans: set[Span] = set()
+        self._refused: set[Span] = set()
+        self._relist: set[Span] = set()
+        self._replan = asyncio.Event()
+        self._lists = asyncio.Semaphore(CONCURRENT_LISTS)
+        self._watching: set[Follower] = set()
+        self._url: str | None = None
+        self._error: str | None = "not connected yet"
+        self._revision = self._cluster = 0
+        self._connections = self._repairs = 0
+
+    def follow(self, spans: Iterable[Span], relist: Iterable[Span] = ()) -> None:
+        """Set the spans to follow. Those in `relist` get a new snapshot even if they had one."""
+        self._spans = set(spans)
+        self._refused &= self._spans
+        self._relist.update(relist)
+        self._replan.set()
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "connected": self._url is not None,
+            "endpoint": self._url,
+            "endpoints": self._endpoints.urls,
+            "error": self._error,
+            "cluster_id": f"{self._cluster:x}" if self._cluster else None,
+            "watches": len(self._watching),
+            "connections": self._connections,
+            "audit_repairs": self._repairs,
+        }
+
+    async def run(self) -> None:
+        backoff = Backoff(0.1, 1.0)  # a low cap: fresh within 5 s of etcd's return
+        while True:
+            try:
+                await self._session()
+            except Error as error:
+                if str(error) != self._error:
+                    log.warning("etcd is out of reach", reason=str(error))
+                self._url, self._error = None, str(error)
+                self._sink.lose(Lost(list(self._spans), f"etcd is out of reach: {error}"))
+            await asyncio.sleep(backoff.next())
+
+    async def _session(self) -> None:
+        connection = await self._endpoints.connect(min(self._spans).start)
+        self._url, self._error = connection.url, None
+        self._connections += 1
+        self._revision = 0
+        log.info("connected to etcd", endpoint=connection.url)
+        try:
+            await tasks.race(self._supervise(connection), self._probe(connection))
+        except Error as error:
+            raise EtcdError(f"{connection.url}: {error}") from None
+        finally:
+            await connection.aclose()
+
+    async def _supervise(self, connection: Connection) -> None:
+        """Run one task per group, and leave alone those that a new plan does not change."""
+        running: dict[Group, asyncio.Task[None]] = {}
+        try:
+            while True:
+                self._replan.clear()
+                for task in running.values():
+                    if task.done():
+                        task.result()
+                groups, relist, self._relist = plan(self._spans, self._refused), self._relist, set()
+                ended = [g for g in running if g not in groups or relist.intersection(g[1])]
+                await tasks.cancel([running.pop(group) for group in ended])
+                for group in sorted(groups - running.keys()):
+                    running[group] = asyncio.create_task(self._keep(connection, *group))
+                    running[group].add_done_callback(lambda _: self._replan.set())
+                await self._replan.wait()
+        finally:
+            await tasks.cancel(running.values())
+
+    async def _keep(self, connection: Connection, span: Span, inner: tuple[Span, ...]) -> None:
+        """Follow one group through the faults that are its own, not the connection's."""
+        backoff = Backoff(0.05, 1.0)
+        while True:
+            try:
+                await self._follow(Follower(connection, span, inner))
+            except Denied as error:
+                self._sink.lose(Lost([span], str(error), refused=True))
+                if span not in self._refused:
+                    log.error(
+                        "etcd refuses a prefix", prefix=span.start.decode(), reason=str(error)
+                    )
+                    self._refused.add(span)
+                    self._replan.set()
+                await asyncio.sleep(tasks.jittered(REFUSED_RETRY))
+            except (Compacted, Diverged) as error:
+                self._repairs += isinstance(error, Diverged)
+                log.warning("listing again", prefix=span.start.decode(), reason=str(error))
+                self._sink.lose(Lost(list(inner), str(error)))
+                await asyncio.sleep(backoff.next())
+
+    async def _follow(self, follower: Follower) -> None:
+        async with self._lists:
+            for snapshot in await follower.snapshots():
+                await self._sink.replace(snapshot)
+                del snapshot  # or this frame would keep its records for as long as the watch lasts
+        if follower.span in self._refused:
+            self._refused.remove(follower.span)
+            self._replan.set()
+        self._cluster = follower.cluster
+        self._watching.add(follower)
+        try:
+            await tasks.race(
+                follower.watch(self._sink.apply),
+                audit(follower, self._config, lambda: self._revision),
+            )
+        finally:
+            self._watching.remove(follower)
+
+    async def _probe(self, connection: Connection) -> None:
+        """Prove freshness with a linearizable read. An isolated member fakes watch progress."""
+        learn_at = 0.0
+        while True:
+            if self._config.learn_members and time.monotonic() >= learn_at:
+                await self._endpoints.learn(connection)
+                learn_at = time.monotonic() + LEARN_INTERVAL
+            await asyncio.sleep(tasks.jittered(PROBE_INTERVAL))
+            asked_at, cursors = time.monotonic(), {f: f.cursor for f in self._watching}
+            span = next((follower.span for follower in cursors), None) or min(self._spans)
+            try:
+                header = (await connection.range(key=span.start, count_only=True)).header
+            except Denied:
+                if cursors:
+                    self.follow(self._spans, relist=[span])
+                continue
+            # Behind a proxy the connection can outlive a restore.
+            if header.revision < max([self._revision, *cursors.values()]) or any(
+                follower.cluster != header.cluster_id for follower in cursors
+            ):
+                raise EtcdError("etcd was restored or replaced")
+            self._revision = header.revision
+            proven = [span for f in cursors if f in self._watching for span in f.inner]
+            self._sink.prove(Proof(proven, header.revision, asked_at))
+
+
+def plan(spans: set[Span], refused: set[Span]) -> set[Group]:
+    """Let nested spans share the outermost watch, unless etcd refuses that one."""
+    groups: dict[Span, list[Span]] = {span: [span] for span in refused}
+    outer = None
+    for span in sorted(spans - refused):
+        if outer is None or not outer.covers(span):
+            outer = span
+        groups.setdefault(outer, []).append(span)
+    return {(span, tuple(inner)) for span, inner in groups.items()}
