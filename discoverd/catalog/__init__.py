@@ -1,0 +1,1 @@
+"""Pure and synchronous: etcd's events in, the views that changed out."""

@@ -1,0 +1,70 @@
+"""Says of every key under a prefix why it is in the set or out."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from discoverd.catalog.service import Service
+from discoverd.filters import Filter
+from discoverd.model import Instance, Kind, Skip, slices
+
+
+class Row(Struct, gc=False, omit_defaults=True):
+    key: str
+    status: str  # ready, draining, filtered, rejected or ignored
+    reason: str
+    address: str | None = None
+    id: str | None = None
+    version: str | None = None
+    labels: dict[str, str] | None = None
+    held: bool = False
+    what_if: bool = False  # in the set, but the query's filter would remove it
+
+
+def rows(service: Service, what_if: Filter) -> Iterator[list[Row]]:
+    """Yield slices of rows in key order, all as they stood at the first."""
+    verdicts: dict[bytes, Instance | Skip] = dict(service.table.members.items())
+    verdicts.update(service.table.skipped)
+    check = what_if.checker()
+
+    def row(key: bytes) -> Row:
+        verdict = verdicts[key]
+        instance, skip = (None, verdict) if isinstance(verdict, Skip) else (verdict, check(verdict))
+        shown = instance or (skip.instance if skip else None)
+        result = Row(key.decode(errors="backslashreplace"), "", "")
+        if skip:
+            result.status, result.reason, result.what_if = skip.kind, skip.reason, bool(instance)
+        elif instance:
+            result.status, result.reason = instance.state, _why_in(instance, service)
+        if shown:
+            result.address, result.id, result.version = shown.address, shown.id, shown.version
+            result.labels, result.held = shown.labels, shown.held
+        return result
+
+    for part in slices(sorted(verdicts)):
+        yield [row(key) for key in part]
+
+
+def _why_in(instance: Instance, service: Service) -> str:
+    if service.fallback:
+        return "a fallback address, since etcd has not answered"
+    if instance.held:
+        return "held: it vanished when etcd was restored or wiped"
+    return "marked as stopping" if instance.state == "draining" else "passes the filters"
+
+
+def counts(service: Service) -> tuple[dict[str, int], dict[str, int]]:
+    """Count the keys by status, and the instances by version."""
+    statuses = dict.fromkeys(("ready", "draining", *map(str, Kind)), 0)
+    versions: Counter[str] = Counter()
+    for tally in service.table.members.render(_tally):
+        for (state, version), count in tally.items():
+            statuses[state] += count
+            versions[version] += count
+    statuses.update(Counter(skip.kind for skip in service.table.skipped.values()))
+    return statuses, dict(versions.most_common(20))
+
+
+def _tally(instances: list[Instance]) -> Counter[tuple[str, str]]:
+    return Counter([(instance.state, instance.version) for instance in instances])

@@ -1,0 +1,92 @@
+"""One service's records, and what its settings make of each."""
+
+from discoverd.catalog.members import Members
+from discoverd.config.schema import ServiceConfig
+from discoverd.model import Changes, Instance, Kind, Record, Skip
+from discoverd.records.reader import Reader
+
+# A key, and its instance before and after. Both may be the same, or None.
+Move = tuple[bytes, Instance | None, Instance | None]
+
+_NOT_OLDEST = 'pick = "oldest", and an older key exists'
+
+
+class Table:
+    """Every key in `records` is in either `members` or `skipped`."""
+
+    def __init__(self, config: ServiceConfig) -> None:
+        self.records: dict[bytes, Record] = {}
+        self.members = Members()
+        self.skipped: dict[bytes, Skip] = {}
+        self.held: dict[bytes, str] = {}  # key to address
+        self.reader = Reader(config)
+        self._held_at: dict[str, set[bytes]] = {}
+        self._picks = config.pick == "oldest"
+        self._ranks: dict[bytes, tuple[bool, int, bytes]] = {}
+        self._oldest: bytes | None = None
+
+    def apply(self, changes: Changes) -> list[Move]:
+        moves: list[Move] = []
+        for key, record in changes.items():
+            self._put(key, record, moves)
+        if self._picks:
+            self._elect(changes, moves)
+        return moves
+
+    def _put(self, key: bytes, record: Record | None, moves: list[Move]) -> None:
+        verdict = None if record is None else self.reader.read(record)
+        if self.held or (record is not None and record.held):
+            self._track_held(key, record, verdict, moves)
+        if record is None:
+            self.records.pop(key, None)
+        else:
+            self.records[key] = record
+        if self._picks:
+            verdict = self._rank(key, record, verdict)
+        if isinstance(verdict, Skip):
+            self.skipped[key], verdict = verdict, None
+        elif self.skipped:
+            self.skipped.pop(key, None)
+        moves.append((key, self.members.put(key, verdict), verdict))
+
+    def _track_held(
+        self, key: bytes, record: Record | None, verdict: Instance | Skip | None, moves: list[Move]
+    ) -> None:
+        """A held record goes as soon as its key or its address is live again."""
+        if key in self.held:
+            self._held_at.get(self.held.pop(key), set()).discard(key)
+        instance = verdict.instance if isinstance(verdict, Skip) else verdict
+        address = instance.address if instance else ""
+        if record is not None and record.held:
+            self.held[key] = address
+            self._held_at.setdefault(address, set()).add(key)
+        elif address:
+            for replaced in self._held_at.pop(address, ()):
+                self._put(replaced, None, moves)
+        if not self.held:
+            self._held_at.clear()
+
+    def _rank(
+        self, key: bytes, record: Record | None, verdict: Instance | Skip | None
+    ) -> Instance | Skip | None:
+        # A filtered or unreadable leader still leads: serving the runner-up would be wrong.
+        if record is None or (isinstance(verdict, Skip) and verdict.kind is Kind.IGNORED):
+            self._ranks.pop(key, None)
+            return verdict
+        self._ranks[key] = (record.held, record.created, key)
+        if isinstance(verdict, Instance) and key != self._oldest:
+            return Skip(Kind.FILTERED, _NOT_OLDEST, verdict)
+        return verdict
+
+    def _elect(self, changes: Changes, moves: list[Move]) -> None:
+        before, ranks = self._oldest, self._ranks
+        # Only a change to the leader itself needs a look at everyone.
+        stands = before is not None and before in ranks and before not in changes
+        field = (
+            [ranks[key] for key in (before, *changes) if key in ranks] if stands else ranks.values()
+        )
+        self._oldest = min(field)[2] if field else None
+        if self._oldest != before:
+            for key in (before, self._oldest):
+                if key is not None and key in self.records:
+                    self._put(key, self.records[key], moves)

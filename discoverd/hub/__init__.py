@@ -1,0 +1,1 @@
+"""Time and waiting: pacing, freshness, view lifetime, watchers, receipts and name resolution."""
