@@ -1,0 +1,29 @@
+"""The `discoverd` command. Each subcommand imports what it needs, so the small ones start fast."""
+
+from typing import Any
+
+import click
+
+from discoverd import __version__, process
+from discoverd.cli import inspect, register, serve
+from discoverd.errors import Error, Invalid
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            click.echo(f"discoverd: {error}".replace("\n", " "), err=True)
+            ctx.exit(2 if isinstance(error, Invalid) else 1)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Turn etcd session records into address sets for load balancers and clients."""
+    process.tame_grpc()
+
+
+for command in (*serve.COMMANDS, *inspect.COMMANDS, *register.COMMANDS):
+    main.add_command(command)

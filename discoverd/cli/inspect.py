@@ -1,0 +1,115 @@
+"""The commands that ask a running daemon: status, get, watch, explain and wait-drained."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from discoverd.api import DEFAULT_URL, Api, Parameters, service_path
+from discoverd.cli import tables
+from discoverd.cli.options import DURATION, credentials, setting, together
+from discoverd.errors import Error, Unavailable
+
+_daemon = together(
+    setting(
+        "--url", "The daemon's HTTP URL, or unix:PATH.", default=DEFAULT_URL, show_default=True
+    ),
+    credentials,
+)
+_output = together(_daemon, click.option("--json", "as_json", is_flag=True, help="Print JSON."))
+
+
+def _complete(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    with suppress(Error):
+        api = Api(context.params.get("url") or DEFAULT_URL, context.params.get("token_file"))
+        return [
+            name for name in api.get("/status", timeout=1)["services"] if name.startswith(start)
+        ]
+    return []
+
+
+_name = click.argument("name", shell_complete=_complete)
+_selection = together(
+    _name,
+    click.option("--min-version", metavar="V", help="The lowest version."),
+    click.option("--version", metavar="RANGE", help="A range such as '>=2.5.0 <2.7.0'."),
+    click.option("--label", multiple=True, metavar="K=V", help="A label to match. Repeatable."),
+)
+
+
+def _filters(options: dict[str, Any]) -> Parameters:
+    """Take the filters out of a command's options, which leaves the fields of `Api`."""
+    labels = [("label", label) for label in options.pop("label")]
+    return [(name, options.pop(name)) for name in ("min_version", "version")] + labels
+
+
+def _show(value: Any, as_json: bool, table: Callable[[Any], None]) -> None:
+    if as_json:
+        click.echo(json.dumps(value))
+    else:
+        table(value)
+
+
+@click.command()
+@_output
+def status(as_json: bool, **daemon: Any) -> None:
+    """Show the etcd link, the services and their consumers."""
+    _show(Api(**daemon).get("/status"), as_json, tables.status)
+
+
+@click.command()
+@_selection
+@_output
+def get(name: str, as_json: bool, **options: Any) -> None:
+    """Show a service's address set."""
+    filters = _filters(options)
+    _show(Api(**options).get(service_path(name), filters), as_json, tables.address_set)
+
+
+@click.command()
+@_selection
+@_output
+def watch(name: str, as_json: bool, **options: Any) -> None:
+    """Show a service's address set, and again at each change."""
+    filters = _filters(options)
+    api, reached, connected = Api(**options), False, False
+    with suppress(KeyboardInterrupt):
+        while True:
+            try:
+                for address_set in api.events(service_path(name, "/events"), filters):
+                    reached = connected = True
+                    _show(address_set, as_json, tables.address_set)
+            except Unavailable as error:
+                if not reached:
+                    raise
+                if connected:
+                    click.echo(f"discoverd: {error}; trying again", err=True)
+                connected = False
+                time.sleep(1)
+
+
+@click.command()
+@_selection
+@_output
+def explain(name: str, as_json: bool, **options: Any) -> None:
+    """Say why each key is in a service or out. With a filter, say what that would remove."""
+    filters = _filters(options)
+    explanation = Api(**options).get(service_path(name, "/explain"), filters, timeout=60)
+    _show(explanation, as_json, tables.explanation)
+
+
+@click.command("wait-drained")
+@_name
+@click.argument("address")
+@click.option("--timeout", default="60s", show_default=True, help="When to give up.", **DURATION)
+@_daemon
+def wait_drained(name: str, address: str, timeout: float, **daemon: Any) -> None:
+    """Wait until every consumer has a set in which ADDRESS is not ready."""
+    Api(**daemon).wait_drained(name, address, timeout)
+    click.echo(f"{address} has drained from {name}")
+
+
+COMMANDS = status, get, watch, explain, wait_drained

@@ -1,0 +1,57 @@
+"""The `register` command."""
+
+from typing import Any
+
+import click
+
+from discoverd.cli.options import DURATION, FILE, credentials, setting
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@setting("--etcd", "etcd's endpoints.", default="127.0.0.1:2379", metavar="HOST:PORT[,...]")
+@click.option("--prefix", required=True, help="The prefix that the daemon's service reads.")
+@click.option("--address", required=True, metavar="HOST:PORT", help="Where clients reach it.")
+@click.option("--version", required=True, metavar="V", help="Its semantic version.")
+@click.option("--label", multiple=True, metavar="K=V", help="A label. Repeatable.")
+@click.option("--ttl", default="10s", show_default=True, help="The lease's life.", **DURATION)
+@click.option("--drain", help="[default: 5s; with --url, 60s at most]", **DURATION)
+@click.option("--url", help="A daemon to ask for the drain receipt.")
+@click.option("--service", metavar="NAME", help="The service's name at that daemon.")
+@credentials
+@setting("--etcd-user", "The etcd user.")
+@setting("--etcd-password-file", "That user's password.", type=FILE)
+@setting("--etcd-ca-file", "The CA of etcd's certificate.", type=FILE)
+@setting("--etcd-cert-file", "A client certificate for etcd.", type=FILE)
+@setting("--etcd-key-file", "That certificate's key.", type=FILE)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def register(
+    etcd: str, label: tuple[str, ...], url: str | None, command: tuple[str, ...], **options: Any
+) -> None:
+    """Keep a service registered in etcd, and drain it on SIGTERM.
+
+    With `-- COMMAND`, run the service too, and pass on its exit code.
+    """
+    import asyncio
+
+    from discoverd import logs
+    from discoverd.api import Api
+    from discoverd.config.schema import EtcdConfig
+    from discoverd.filters import parse_label
+    from discoverd.register import Registration
+    from discoverd.register.supervisor import supervise
+
+    access = {
+        n.removeprefix("etcd_"): options.pop(n) for n in list(options) if n.startswith("etcd_")
+    }
+    daemon = {name: options.pop(name) for name in list(options) if name.endswith("_file")}
+    registration = Registration(
+        etcd=EtcdConfig(endpoints=[etcd], **access),
+        labels=dict(map(parse_label, label)),
+        url=Api(url, **daemon) if url else None,
+        **options,
+    )
+    logs.configure()
+    raise SystemExit(asyncio.run(supervise(registration, command)))
+
+
+COMMANDS = (register,)

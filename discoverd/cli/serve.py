@@ -1,0 +1,73 @@
+"""The commands that run or validate a daemon: serve, check and demo."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from discoverd.cli.options import FILE, setting, together
+
+_http = setting("--http", "HTTP address, or unix:PATH. [default: 127.0.0.1:7380]", metavar="ADDR")
+_grpc = setting("--grpc", "gRPC and xDS address. [default: 127.0.0.1:7381]", metavar="ADDR")
+_sources = together(
+    setting("--config", "The TOML config file.", type=FILE),
+    setting("--etcd", "etcd's endpoints. [default: 127.0.0.1:2379]", metavar="HOST:PORT[,...]"),
+    setting("--service", "A service to publish. Repeatable.", multiple=True, metavar="NAME=PREFIX"),
+    setting("--min-version", "The lowest version for the services of --service.", metavar="V"),
+    _http,
+    _grpc,
+    setting("--dns", "DNS address. Off unless set.", metavar="ADDR"),
+    setting("--allow-remote", "Listen beyond loopback with no token.", is_flag=True, default=None),
+    setting("--allowed-hosts", "Host names to accept over HTTP.", metavar="NAME[,...]"),
+    setting("--state-dir", "Where state is saved.", type=click.Path(path_type=Path)),
+)
+
+
+@click.command()
+@_sources
+@setting(
+    "--log-level",
+    "The least level that is logged.",
+    type=click.Choice(["info", "warning", "error"], case_sensitive=False),
+    default="info",
+)
+def serve(log_level: str, **flags: Any) -> None:
+    """Run the daemon. SIGHUP reloads its config."""
+    import uvloop
+
+    from discoverd import logs
+    from discoverd.config.load import Sources
+    from discoverd.daemon import Daemon
+
+    async def run() -> None:
+        await Daemon(Sources(**flags)).run()
+        # Python's own exit would wait for threads stuck in a name lookup or on a hung disk.
+        os._exit(0)
+
+    logs.configure(log_level)
+    uvloop.run(run())
+
+
+@click.command()
+@_sources
+def check(**flags: Any) -> None:
+    """Validate a config and the files it names, without starting."""
+    from discoverd import daemon
+    from discoverd.config.load import Sources
+
+    config, _ = daemon.check(Sources(**flags))
+    click.echo(f"ok: {len(config.services)} service(s), {len(config.hooks)} hook(s)")
+
+
+@click.command()
+@_http
+@_grpc
+def demo(http: str | None, grpc: str | None) -> None:
+    """Run a private etcd, sample services that come and go, and the daemon."""
+    from discoverd.demo.show import run
+
+    run(http or "127.0.0.1:7380", grpc or "127.0.0.1:7381")
+
+
+COMMANDS = serve, check, demo

@@ -1,0 +1,117 @@
+"""Prints the daemon's answers for people.
+
+Columns are only padded, never wrapped or cut, so rows stay whole for grep and large sets are quick.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+_COLOURS = {
+    **dict.fromkeys(("ready", "fresh", "applied", "current"), "green"),
+    **dict.fromkeys(("draining", "stale", "waiting", "behind"), "yellow"),
+    **dict.fromkeys(("rejected", "refused", "unknown", "failing"), "red"),
+}
+
+
+def status(now: dict[str, Any]) -> None:
+    etcd = now["etcd"]
+    link = f"connected to {etcd['endpoint']}" if etcd["connected"] else f"down: {etcd['error']}"
+    click.echo(_text(f"etcd {link}; synced through revision {now['revision']}"))
+    counts = "ready", "draining", "filtered", "rejected"
+    _table(
+        ["service", "state", *counts, "note"],
+        (
+            [name, each["state"], *(each[count] for count in counts), _note(each)]
+            for name, each in now["services"].items()
+        ),
+    )
+    _table(
+        ["consumer", "kind", "state", "services"],
+        (
+            [c["name"], c["kind"], "current" if c["current"] else "behind", ",".join(c["services"])]
+            for c in now["consumers"]
+        ),
+    )
+    _table(
+        ["hook", "state", "error"], ([n, h["state"], h["error"]] for n, h in now["hooks"].items())
+    )
+    for section in ("config", "state", "xds"):
+        if error := now[section]["error"]:
+            click.echo(_text(f"{section}: {error}"))
+
+
+def address_set(answer: dict[str, Any]) -> None:
+    _heading(answer, f"{len(answer['instances'])} instance(s)")
+    _table(
+        ["address", "state", "version", "key", "labels"],
+        (
+            [
+                each["address"],
+                each["state"] + (" (held)" if each.get("held") else ""),
+                each["version"],
+                each["key"],
+                ",".join(f"{name}={value}" for name, value in each["labels"].items()),
+            ]
+            for each in answer["instances"]
+        ),
+    )
+
+
+def explanation(answer: dict[str, Any]) -> None:
+    _heading(answer, f"{len(answer['keys'])} key(s)")
+    _table(
+        ["key", "status", "address", "version", "reason"],
+        (
+            [
+                row["key"],
+                "would go" if row.get("what_if") else row["status"],
+                row.get("address"),
+                row.get("version"),
+                row["reason"],
+            ]
+            for row in answer["keys"]
+        ),
+    )
+    if "would_remove" in answer:
+        click.echo(f"This filter would remove {answer['would_remove']} instance(s).")
+    if "warning" in answer:
+        click.secho(f"Warning: {answer['warning']}.", fg="red")
+
+
+def _heading(answer: dict[str, Any], count: str) -> None:
+    line = (
+        f"{answer['service']}: {count} at revision {answer['revision']}, digest {answer['digest']}"
+    )
+    click.echo(
+        line + (click.style(f" STALE ({_note(answer)})", fg="yellow") if answer["stale"] else "")
+    )
+
+
+def _note(service: dict[str, Any]) -> str:
+    notes = [
+        "fallback addresses" if service.get("fallback") else None,
+        f"{age:.0f} s old" if service["stale"] and (age := service.get("age_seconds")) else None,
+        service.get("error"),
+    ]
+    return "; ".join(filter(None, notes))
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [[title.upper() for title in titles], *([_text(cell) for cell in row] for row in rows)]
+    if len(cells) == 1:
+        return
+    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
+
+    def pad(cell: str, width: int) -> str:
+        shown = click.style(cell, fg=_COLOURS[cell]) if cell in _COLOURS else cell
+        return shown + " " * (width - len(cell))
+
+    click.echo("\n".join("  ".join(map(pad, row, widths)).rstrip() for row in cells) + "\n")
+
+
+def _text(value: object) -> str:
+    """Text from records must not reach the terminal as escape sequences."""
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else repr(text)[1:-1]

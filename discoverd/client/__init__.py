@@ -1,0 +1,21 @@
+"""A typed client for the daemon's gRPC API. It imports nothing of the server."""
+
+from discoverd.client.aio import AsyncClient
+from discoverd.client.local import LocalView, NoInstances
+from discoverd.client.sets import AddressSet, Instance
+from discoverd.client.sync import Client
+from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
+
+__all__ = [
+    "AddressSet",
+    "AsyncClient",
+    "Client",
+    "Error",
+    "Instance",
+    "Invalid",
+    "LocalView",
+    "NoInstances",
+    "NotFound",
+    "TooMany",
+    "Unavailable",
+]

@@ -1,0 +1,89 @@
+"""The client's values, and how a watch's messages add up to them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from discoverd.v1 import discovery_pb2 as wire
+
+
+class Instance(NamedTuple):
+    key: str
+    address: str
+    id: str
+    version: str
+    state: str  # "ready" or "draining"
+    labels: Mapping[str, str]
+    held: bool
+    record: str
+
+
+@dataclass(frozen=True)
+class AddressSet:
+    service: str
+    version: int
+    digest: str
+    revision: int
+    stale: bool  # etcd, or the daemon itself, is out of reach
+    age_seconds: float | None  # on arrival, of a set that the daemon called stale
+    fallback: bool
+    instances: tuple[Instance, ...]
+
+    @cached_property
+    def addresses(self) -> tuple[str, ...]:
+        """The ready addresses, each once."""
+        return tuple(dict.fromkeys([i.address for i in self.instances if i.state == "ready"]))
+
+
+class Assembler:
+    """Joins parts and deltas into whole sets. No I/O."""
+
+    def __init__(self) -> None:
+        self._instances: dict[str, Instance] = {}
+        self._last: AddressSet | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._last is not None
+
+    def add(self, part: wire.AddressSet) -> None:
+        if not part.delta:
+            self._instances = {}
+        for key in part.removed:
+            self._instances.pop(key, None)
+        for i in part.instances:
+            self._instances[i.key] = Instance(
+                i.key, i.address, i.id, i.version, i.state, dict(i.labels), i.held, i.record
+            )
+
+    def finish(self, head: wire.AddressSet) -> AddressSet:
+        self._last = AddressSet(
+            head.service,
+            head.version,
+            head.digest,
+            head.revision,
+            head.stale,
+            head.age_seconds if head.HasField("age_seconds") else None,
+            head.fallback,
+            tuple(map(self._instances.__getitem__, sorted(self._instances))),
+        )
+        return self._last
+
+    def receive(self, response: wire.WatchResponse) -> AddressSet | None:
+        for part in response.sets:
+            self.add(part)
+        return None if response.more or not response.sets else self.finish(response.sets[-1])
+
+    def lose(self) -> AddressSet | None:
+        """The daemon is away. Return the last set marked stale, unless it was already."""
+        if self._last is None or self._last.stale:
+            return None
+        self._last = replace(self._last, stale=True)
+        return self._last
+
+
+def whole(message: wire.AddressSet) -> AddressSet:
+    assembler = Assembler()
+    assembler.add(message)
+    return assembler.finish(message)

@@ -1,0 +1,1 @@
+"""`discoverd demo`, and the sample service that it and the compose file run."""

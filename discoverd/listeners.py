@@ -1,0 +1,66 @@
+"""What the HTTP, gRPC and DNS listeners share: bind errors, TLS material and the bearer token."""
+
+import base64
+import errno
+import hmac
+import os
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from discoverd import address, files
+from discoverd.config.schema import ListenConfig
+from discoverd.errors import Error, Invalid
+
+
+@contextmanager
+def binding(what: str, where: str) -> Iterator[None]:
+    """Word a failure to listen. Libraries would take over a live Unix socket; refuse that too."""
+    try:
+        if where.startswith("unix:"):
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(where.removeprefix("unix:")) == 0:
+                    raise OSError(errno.EADDRINUSE, "")
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise Error(f"cannot listen for {what} on {where}: {reason}") from None
+
+
+def tcp_socket(where: str) -> socket.socket:
+    host, port = address.split(where)
+    return socket.create_server(
+        (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+    )
+
+
+def tls_context(config: ListenConfig) -> ssl.SSLContext | None:
+    if not config.cert_file:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(config.cert_file, config.key_file, password="")
+        if config.client_ca_file:
+            context.load_verify_locations(config.client_ca_file)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except OSError as error:
+        raise Invalid(
+            f"listen: cert_file, key_file or client_ca_file is unusable: {error.strerror}"
+        ) from None
+    return context
+
+
+class Token:
+    def __init__(self, path: Path) -> None:
+        self._secret = files.read_secret(path).encode()
+
+    def accepts(self, authorization: str) -> bool:
+        """Take it as a bearer token or, for browsers, as the password of any user."""
+        scheme, _, value = authorization.strip().partition(" ")
+        given = value.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
+        if scheme.lower() == "basic":
+            with suppress(ValueError):
+                given = base64.b64decode(value).partition(b":")[2]
+        return hmac.compare_digest(given, self._secret)

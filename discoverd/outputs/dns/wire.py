@@ -1,0 +1,86 @@
+"""Assembles DNS replies from records that are packed once.
+
+dnspython parses queries and encodes record data. Its renderer is not used: it takes some 50 ms
+for 500 records, and each reply here needs them in a new order.
+"""
+
+import random
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dns import flags, rcode, rdataclass, rdatatype
+from dns.message import Message
+
+TTL = 1
+TCP_SIZE = 65535
+MAX_UDP_SIZE = 65000  # loopback carries this much, and clients ask for what their path allows
+ROTATION_BYTES = 128 << 10  # the orders of one answer are kept, up to this much
+QUESTION = b"\xc0\x0c"  # a compression pointer to the name in the question
+
+
+class Entry(NamedTuple):
+    """An answer record, and the additional record that must not be parted from it."""
+
+    answer: bytes
+    additional: bytes = b""
+
+
+class Answer(NamedTuple):
+    code: rcode.Rcode
+    entries: Sequence[Entry] = ()
+    authority: bytes = b""
+
+
+def record(owner: bytes, kind: rdatatype.RdataType, data: bytes) -> bytes:
+    return owner + struct.pack("!HHIH", kind, rdataclass.IN, TTL, len(data)) + data
+
+
+def bare_reply(packet: bytes, code: rcode.Rcode) -> bytes:
+    """Only a header, for a query that could not be read."""
+    asked = int.from_bytes(packet[2:4]) & (flags.RD | 0x7800)  # and the opcode
+    return packet[:2] + struct.pack("!5H", flags.QR | asked | code, 0, 0, 0, 0)
+
+
+class Replies:
+    """The replies to one query, without their id: the same answer, each starting elsewhere."""
+
+    def __init__(self, query: Message, answer: Answer, tcp: bool) -> None:
+        asked = query.question[0]
+        self._question = (asked.name.to_wire() or b"") + struct.pack(
+            "!HH", asked.rdtype, asked.rdclass
+        )
+        self._answer = answer
+        self._flags = flags.QR | (query.flags & flags.RD) | (answer.code & 0xF)
+        if answer.code in (rcode.NOERROR, rcode.NXDOMAIN):
+            self._flags |= flags.AA
+        self._opt = b""
+        if query.edns >= 0:
+            self._opt = struct.pack("!BHHBBHH", 0, rdatatype.OPT, 4096, answer.code >> 4, 0, 0, 0)
+        limit = TCP_SIZE if tcp else min(max(query.payload if self._opt else 0, 512), MAX_UDP_SIZE)
+        fixed = 12 + len(self._question) + len(answer.authority) + len(self._opt)
+        self._room = limit - fixed
+        size = min(limit, fixed + sum(len(a) + len(b) for a, b in answer.entries[:5000]))
+        self._count = max(1, min(len(answer.entries), ROTATION_BYTES // size))
+        self.bytes = size * self._count
+
+    def __iter__(self) -> Iterator[bytes]:
+        total = len(self._answer.entries)
+        first = random.randrange(total or 1)
+        return (self._from(first + n * total // self._count) for n in range(self._count))
+
+    def _from(self, start: int) -> bytes:
+        entries, authority = self._answer.entries, self._answer.authority
+        room, answers, additional = self._room, [], []
+        # A truncated reply still carries what fits: HAProxy does not retry over TCP.
+        for index in range(start, start + len(entries)):
+            entry = entries[index % len(entries)]
+            room -= len(entry.answer) + len(entry.additional)
+            if room < 0:
+                break
+            answers.append(entry.answer)
+            if entry.additional:
+                additional.append(entry.additional)
+        counts = 1, len(answers), bool(authority), len(additional) + bool(self._opt)
+        header = struct.pack("!5H", self._flags | (flags.TC if room < 0 else 0), *counts)
+        return b"".join([header, self._question, *answers, authority, *additional, self._opt])

@@ -1,0 +1,1 @@
+"""The gRPC API, with the standard health service and reflection."""

@@ -1,0 +1,84 @@
+"""Encodes address sets as protobuf. Messages are joined as bytes, so no page is encoded twice."""
+
+from collections.abc import Iterable, Iterator
+
+from google.protobuf.wrappers_pb2 import BytesValue
+
+from discoverd.catalog.view import View
+from discoverd.hub import sets
+from discoverd.hub.hub import Hub
+from discoverd.model import Instance
+from discoverd.v1.discovery_pb2 import AddressSet, WatchResponse
+
+MAX_MESSAGE = 3 << 20  # under a stock client's 4 MiB, with room for headers
+_MORE = WatchResponse(more=True).SerializeToString()
+
+
+def whole_set(view: View) -> bytes:
+    """The set without its age."""
+    return b"".join([AddressSet(**sets.header(view)).SerializeToString(), *_pieces(view)])
+
+
+def age(hub: Hub, view: View) -> bytes:
+    return AddressSet(**sets.age(hub, view)).SerializeToString()
+
+
+def update(hub: Hub, view: View, selector: int, keys: set[bytes] | None) -> list[bytes]:
+    """One watched set, or with `keys` its delta, in as many parts as its size needs."""
+    if keys is None:
+        pieces = hub.cached(view, _pieces)
+    else:
+        found = {key: view.members.get(key) for key in sorted(keys)}
+        pieces = _encode([instance for instance in found.values() if instance])
+        removed = [key.decode() for key, instance in found.items() if not instance]
+        pieces += [AddressSet(removed=[key]).SerializeToString() for key in removed]
+    head = sets.header(view) | sets.age(hub, view)
+    return [
+        AddressSet(**head, selector=selector, delta=keys is not None or n > 0).SerializeToString()
+        + part
+        for n, part in enumerate(_pack(pieces))
+    ]
+
+
+def batch(parts: Iterable[bytes]) -> list[bytes]:
+    """Wrap encoded sets in `WatchResponse` messages."""
+    # `sets` is field 1, and so is a BytesValue's content.
+    *first, last = _pack(BytesValue(value=part).SerializeToString() for part in parts)
+    return [*(message + _MORE for message in first), last]
+
+
+def _pieces(view: View) -> list[bytes]:
+    return [piece for page in view.members.render(_encode) for piece in page]
+
+
+def _encode(instances: list[Instance]) -> list[bytes]:
+    message = AddressSet()
+    add = message.instances.add
+    for each in instances:
+        add(
+            key=each.key,
+            address=each.address,
+            id=each.id,
+            version=each.version,
+            state=each.state,
+            labels=each.labels or None,
+            held=each.held,
+            record=each.record,
+        )
+    encoded = message.SerializeToString()
+    if len(encoded) <= MAX_MESSAGE or len(instances) == 1:
+        return [encoded]
+    return [piece for instance in instances for piece in _encode([instance])]
+
+
+def _pack(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Join pieces up to the size limit. Always yields at least once."""
+    group: list[bytes] = []
+    size = 0
+    for piece in pieces:
+        if group and size + len(piece) > MAX_MESSAGE:
+            yield b"".join(group)
+            group, size = [], 0
+        group.append(piece)
+        size += len(piece)
+    yield b"".join(group)

@@ -1,0 +1,1 @@
+"""Hooks: keep a rendered file and a command in step with a service's set."""

@@ -1,0 +1,16 @@
+"""What the routes that list all services in one body share."""
+
+from discoverd.catalog.service import Service
+from discoverd.hub.hub import Hub
+from discoverd.outputs.http import replies
+from discoverd.outputs.http.query import Query
+
+
+def every_service(hub: Hub, query: Query) -> tuple[list[Service], dict[str, str]]:
+    """Return the services to list, and the headers that tell of the stalest among them."""
+    services = hub.ready_services()
+    for service in services:
+        hub.require(service.whole, query.max_stale)
+    ages = [hub.age(service) for service in services if service.stale]
+    oldest = max((age for age in ages if age is not None), default=None)
+    return services, replies.staleness(oldest) if ages else {}

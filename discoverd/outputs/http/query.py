@@ -1,0 +1,51 @@
+"""Parses query strings. Anything unknown is refused, so a typo cannot switch a filter off."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from yarl import URL
+
+from discoverd import address, durations
+from discoverd.errors import Invalid, quoted, suggest
+from discoverd.filters import Filter, parse_label
+
+FILTERS = ("min_version", "version", "label")
+DEFAULT_WAIT = 30.0
+MAX_WAIT = 600.0
+
+
+class Query(NamedTuple):
+    filter: Filter
+    after: str | None
+    wait: float | None
+    max_stale: float | None
+    address: str | None
+
+
+def parse(url: URL, accepted: Collection[str]) -> Query:
+    values: dict[str, str] = {}
+    for name, value in url.query.items():
+        if name not in accepted:
+            hint = suggest(name, accepted) if accepted else "this route takes none"
+            raise Invalid(f"unknown parameter {quoted(name)}; {hint}")
+        if name != "label" and values.setdefault(name, value) != value:
+            raise Invalid(f"parameter {name!r} is given twice")
+    record = values.get("record", "false").lower()
+    if record not in ("true", "false", "1", "0"):
+        raise Invalid(f"record must be true or false, not {quoted(record)}")
+    wait, max_stale = (
+        durations.seconds(values[name]) if name in values else None
+        for name in ("wait", "max_stale")
+    )
+    if wait is not None and wait > MAX_WAIT:
+        raise Invalid(f"wait may be {MAX_WAIT:g}s at most")
+    labels = map(parse_label, url.query.getall("label", ()))
+    return Query(
+        Filter.of(
+            values.get("min_version"), values.get("version"), labels, record in ("true", "1")
+        ),
+        values.get("after"),
+        wait,
+        max_stale,
+        address.dialable(values["address"]) if "address" in values else None,
+    )

@@ -1,0 +1,69 @@
+"""Listens for HTTP, on aiohttp's low-level server: its router costs a fifth of a small reply."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+
+from discoverd import address, listeners
+from discoverd.config.schema import ListenConfig
+from discoverd.errors import Error
+from discoverd.hub.context import Context
+from discoverd.outputs.http import replies
+from discoverd.outputs.http.guard import Guard
+from discoverd.outputs.http.routes import Handler, route
+
+REMEMBERED_URLS = 4096
+BACKLOG = 4096  # thousands of long-pollers reconnect together after a restart
+
+log = structlog.get_logger()
+
+
+class _Dispatcher:
+    def __init__(self, context: Context, guard: Guard) -> None:
+        self._context, self._guard = context, guard
+        self._handlers: dict[str, Handler] = {}
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        guard = self._guard
+        if request.headers.get("Host") not in guard.cleared:
+            refusal = guard.check(request)
+            if refusal is not None:
+                return refusal
+        try:
+            handler = self._handlers.get(request.raw_path) or self._route(request)
+            if request.method not in ("GET", "HEAD"):
+                return replies.refusal(405, "the API is read-only", {"Allow": "GET, HEAD"})
+            return await handler(request)
+        except Error as error:
+            return replies.failure(error)
+        except Exception:
+            log.exception("request failed", path=request.path)
+            return replies.refusal(500, "internal error; see the daemon's log")
+
+    def _route(self, request: web.BaseRequest) -> Handler:
+        if len(self._handlers) >= REMEMBERED_URLS:
+            self._handlers.clear()
+        handler = self._handlers[request.raw_path] = route(self._context, request.rel_url)
+        return handler
+
+
+@asynccontextmanager
+async def serve(context: Context, config: ListenConfig) -> AsyncIterator[None]:
+    dispatcher, tls = _Dispatcher(context, Guard(config)), listeners.tls_context(config)
+    server = web.Server(dispatcher.handle, access_log=None, handler_cancellation=True)
+    runner = web.ServerRunner(server, shutdown_timeout=0.2)
+    await runner.setup()
+    path = config.http.removeprefix("unix:") if config.http.startswith("unix:") else None
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
+        with listeners.binding("HTTP", config.http):
+            if path:
+                await web.UnixSite(runner, path, ssl_context=tls, backlog=BACKLOG).start()
+                stack.callback(Path(path).unlink, missing_ok=True)
+            else:
+                host, port = address.split(config.http)
+                await web.TCPSite(runner, host, port, ssl_context=tls, backlog=BACKLOG).start()
+        yield

@@ -1,0 +1,77 @@
+"""Builds xDS resources, encoded. Both Envoy and gRPC accept each of them."""
+
+from functools import lru_cache
+from typing import Any
+
+from envoy.config.cluster.v3.cluster_pb2 import Cluster
+from envoy.config.endpoint.v3.endpoint_components_pb2 import LocalityLbEndpoints
+from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
+from envoy.config.listener.v3.listener_pb2 import Listener
+from envoy.extensions.filters.http.router.v3.router_pb2 import Router
+from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
+from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
+from google.protobuf.message import Message
+
+from discoverd.hub.resolver import Endpoint
+
+
+def _type_url(kind: Any) -> str:
+    return f"type.googleapis.com/{kind.DESCRIPTOR.full_name}"
+
+
+LDS, CDS, EDS = map(_type_url, (Listener, Cluster, ClusterLoadAssignment))
+
+
+def _packed(message: Message) -> dict[str, Any]:
+    return {"type_url": _type_url(message), "value": message.SerializeToString()}
+
+
+@lru_cache(maxsize=4096)
+def listener(name: str) -> bytes:
+    """What a gRPC client that dials `xds:///NAME` asks for first."""
+    route = {"match": {"prefix": ""}, "route": {"cluster": name}}
+    manager = http_connection_manager_pb2.HttpConnectionManager(
+        route_config={
+            "name": name,
+            "virtual_hosts": [{"name": name, "domains": ["*"], "routes": [route]}],
+        },
+        http_filters=[{"name": "router", "typed_config": _packed(Router())}],
+    )
+    return bytes(
+        Listener(name=name, api_listener={"api_listener": _packed(manager)}).SerializeToString()
+    )
+
+
+@lru_cache(maxsize=4096)
+def cluster(name: str) -> bytes:
+    # Envoy speaks to instances as its client spoke to it, so HTTP/1 and gRPC both pass.
+    options = HttpProtocolOptions(
+        use_downstream_protocol_config={"http_protocol_options": {}, "http2_protocol_options": {}}
+    )
+    message = Cluster(
+        name=name,
+        type="EDS",
+        eds_cluster_config={"eds_config": {"ads": {}, "resource_api_version": "V3"}},
+        # In panic mode Envoy would send traffic to draining instances.
+        common_lb_config={"healthy_panic_threshold": {"value": 0}},
+        typed_extension_protocol_options={options.DESCRIPTOR.full_name: _packed(options)},
+    )
+    return bytes(message.SerializeToString())
+
+
+def assignment(name: str, endpoints: list[Endpoint]) -> bytes:
+    message = ClusterLoadAssignment(cluster_name=name)
+    if endpoints:
+        # Without a locality and its weight, gRPC fails every call and sends no NACK.
+        locality = message.endpoints.add(locality={}, load_balancing_weight={"value": 1})
+        locality.MergeFromString(b"".join([_endpoint(e.ip, e.port, e.ready) for e in endpoints]))
+    return bytes(message.SerializeToString())
+
+
+@lru_cache(maxsize=1 << 17)
+def _endpoint(ip: str, port: int, ready: bool) -> bytes:
+    endpoint = {
+        "endpoint": {"address": {"socket_address": {"address": ip, "port_value": port}}},
+        "health_status": "HEALTHY" if ready else "DRAINING",
+    }
+    return bytes(LocalityLbEndpoints(lb_endpoints=[endpoint]).SerializeToString())

@@ -1,0 +1,67 @@
+"""The protocol state of one resource type on one stream. No I/O.
+
+One response is in flight at a time: the next waits for the client's ACK or NACK. So a slow client
+skips to the newest state, and an ACK covers everything that was sent before it.
+"""
+
+from typing import Any
+
+from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
+from xxhash import xxh3_64_hexdigest
+
+
+class Subscription:
+    def __init__(self, type_url: str) -> None:
+        self.names: frozenset[str] = frozenset()
+        self.wildcard = False
+        self.requested = False
+        self.answered: frozenset[str] | None = None  # the names that the last response was for
+        self.sent: dict[str, bytes] = {}
+        self.in_flight = False
+        self.nack: str | None = None  # why the last response was refused
+        self.acks = self.nacks = 0
+        self._type_url = type_url
+        self._nonce = 0
+        self._sent_version = self._acked_version = ""
+
+    def receive(self, request: Any) -> bool:
+        """Take a request in. Return whether it asks for other resources than before."""
+        if self.in_flight and request.response_nonce == str(self._nonce):
+            self.in_flight = False
+            if request.HasField("error_detail"):
+                self.nack = request.error_detail.message[:1000]
+                self.nacks += 1
+            else:
+                self.nack, self._acked_version = None, self._sent_version
+                self.acks += 1
+        names = frozenset(request.resource_names)
+        if self.requested and names == self.names:
+            return False
+        # No names means all only in a first request. Later it unsubscribes.
+        self.wildcard = "*" in names or not (names or self.requested)
+        self.names, self.requested = names, True
+        if not self.wildcard:
+            self.sent = {name: sent for name, sent in self.sent.items() if name in names}
+        return True
+
+    def respond(self, resources: dict[str, bytes]) -> bytes:
+        self.sent.update(resources)
+        self.in_flight, self.answered = True, self.names
+        self._nonce += 1
+        self._sent_version = xxh3_64_hexdigest(b"".join(resources[n] for n in sorted(resources)))
+        response = DiscoveryResponse(
+            type_url=self._type_url,
+            version_info=self._sent_version,
+            nonce=str(self._nonce),
+            resources=[{"type_url": self._type_url, "value": v} for v in resources.values()],
+        )
+        return bytes(response.SerializeToString())
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "sent": self._sent_version or None,
+            "acked": self._acked_version or None,
+            "acks": self.acks,
+            "nacks": self.nacks,
+            "nack": self.nack,
+        }

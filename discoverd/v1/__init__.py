@@ -1,0 +1,1 @@
+"""The gRPC API: `discovery.proto` and the code generated from it by `make proto`."""
