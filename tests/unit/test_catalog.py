@@ -1,0 +1,135 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from discoverd.catalog import members
+from discoverd.catalog.clock import Clock
+from discoverd.catalog.service import Service
+from discoverd.config.schema import ServiceConfig
+from discoverd.filters import Filter
+from discoverd.model import Record
+from tests.support.etcd import session
+
+FILTERS = Filter.of(min_version="2.0.0"), Filter.of(labels=[("z", "a")]), Filter.of(record=True)
+
+
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    monkeypatch.setattr(members, "PAGE", 4)
+
+
+def record(name, address="a:1", created=1, **fields):
+    return Record(f"s/{name}".encode(), session(address, **fields).encode(), created)
+
+
+def relist(service, records, revision=1, hold=False):
+    for _ in service.replace(sorted(records, key=lambda r: r.key), revision, hold):
+        pass
+    return service
+
+
+def listed(records, **config):
+    return relist(Service("s", ServiceConfig(prefix="s", **config), Clock()), records)
+
+
+def shown(service):
+    return [(i.key, i.held) for i in service.whole.members.sorted()]
+
+
+NAMES = st.integers(0, 15)
+GOOD = st.builds(
+    record,
+    NAMES,
+    st.sampled_from(["a:1", "b:1", "c:1"]),
+    st.integers(1, 4),
+    version=st.sampled_from(["0.1.0", "1.0.0", "2.0.0", "junk"]),
+    Stopping=st.booleans(),
+    ServerLabels=st.sampled_from([None, {"z": "a"}]),
+    LeaseID=st.integers(1, 2),
+)
+RECORDS = GOOD | st.builds(record, NAMES, st.just("broken"))
+STEPS = st.lists(
+    st.tuples(st.just("batch"), st.lists(RECORDS | NAMES, max_size=6))
+    | st.tuples(st.sampled_from(["relist", "wipe"]), st.lists(RECORDS, max_size=10)),
+    max_size=12,
+)
+
+
+@pytest.mark.parametrize("pick", ["all", "oldest"])
+@settings(max_examples=120)
+@given(STEPS)
+def test_incremental_views_equal_views_built_from_scratch(pick, steps):
+    config = {"min_version": "1.0.0", "pick": pick}
+    service, etcd = listed([], **config), {}
+    views = [service.whole, *map(service.add_view, FILTERS)]
+    for revision, (kind, items) in enumerate(steps, 2):
+        before = service.version, service.whole.digest
+        changes = {
+            getattr(i, "key", f"s/{i}".encode()): i if isinstance(i, Record) else None
+            for i in items
+        }
+        if kind == "batch":
+            service.apply(changes, revision)
+            etcd = {key: each for key, each in (etcd | changes).items() if each}
+        else:
+            relist(service, (etcd := changes).values(), revision, hold=kind == "wipe")
+        held = [each for each in service.table.records.values() if each.held]
+        assert {k: r for k, r in service.table.records.items() if not r.held} == etcd
+        scratch = Service("s", service.config, Clock())
+        list(scratch.rebuild([*held, *etcd.values()], revision))
+        for view, fresh in zip(
+            views, [scratch.whole, *map(scratch.add_view, FILTERS)], strict=True
+        ):
+            instances = view.members.sorted()
+            assert (instances, view.digest) == (fresh.members.sorted(), fresh.digest)
+            assert [i.key for i in instances] == sorted(i.key for i in instances)
+        assert service.table.skipped == scratch.table.skipped
+        assert (service.version > before[0]) == (service.whole.digest != before[1])
+
+
+def test_the_digest_of_known_content_is_fixed():
+    assert listed([record(1)]).whole.digest == "60a07fc99cdf671c9eda1b516fedf4e3"
+
+
+def test_a_bad_value_over_a_good_one_removes_the_instance():
+    service = listed([record(1)])
+    service.apply({b"s/1": record(1, "broken")}, 2)
+    assert shown(service) == []
+
+
+def test_the_oldest_is_chosen_before_filtering():
+    old, new = record(2, created=1, version="1.0.0"), record(1, created=2, version="2.0.0")
+    service = listed([old, new], pick="oldest", min_version="2.0.0")
+    assert shown(service) == []
+    service.apply({old.key: None}, 3)
+    assert shown(service) == [("s/1", False)]
+
+
+def test_a_held_instance_goes_when_its_key_or_address_is_live_again():
+    service = listed([record(1, "a:1"), record(2, "b:1"), record(3, "c:1")])
+    relist(service, [], hold=True)
+    assert shown(service) == [("s/1", True), ("s/2", True), ("s/3", True)]
+    service.apply({b"s/1": record(1, "x:1"), b"s/9": record(9, "b:1")}, 2)
+    assert shown(service) == [("s/1", False), ("s/3", True), ("s/9", False)]
+
+
+def test_a_held_leader_never_beats_a_live_one():
+    service = relist(listed([record(1, "a:1", created=1)], pick="oldest"), [], hold=True)
+    service.apply({b"s/2": record(2, "b:1", created=50)}, 50)
+    assert shown(service) == [("s/2", False)]
+
+
+def test_readers_see_nothing_of_a_long_list_until_it_ends():
+    service = listed([record("old")])
+    work = service.replace([record(f"{n:05}") for n in range(3000)], 2, hold=False)
+    late = None
+    for _ in work:
+        assert shown(service) == [("s/old", False)]
+        late = late or service.add_view(Filter.of(min_version="1.0.0"))
+    assert len(service.whole.members) == len(late.members) == 3000
+
+
+def test_versions_rise_when_the_clock_falls():
+    clock = Clock()
+    clock.last = future = 2**60
+    assert clock.tick() == future + 1

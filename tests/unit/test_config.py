@@ -1,0 +1,112 @@
+import re
+from typing import get_args, get_type_hints
+
+import pytest
+
+from discoverd import daemon
+from discoverd.config.load import Sources
+from discoverd.config.schema import ServiceConfig
+from discoverd.errors import Invalid
+from discoverd.records.reader import FORMATS
+from tests.support.daemon import WEB
+
+CLEAN = """\
+[etcd]
+endpoints = ["127.0.0.1:2379", "localhost:2380"]
+hold = "30s"
+[services.web]
+prefix = "svc/web"
+format = "session"
+min_version = "2.10"
+port = 80
+labels = {canary = "true"}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **flags):
+        path = tmp_path / "discoverd.toml"
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return daemon.check(Sources(config=path, **flags))[0]
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "\ufeff" + CLEAN.replace("\n", " \r\n"),
+        CLEAN.replace("[etcd]", "[ETCD]").replace("min_version", "Min-Version"),
+        CLEAN.replace('"session"', '"Session"').replace('"svc/web"', '" svc/web "'),
+        CLEAN.replace('"2.10"', "2.10").replace('"true"', "true").replace('"30s"', "30"),
+        CLEAN.replace("= 80", '= "80"'),
+        re.sub(r"\[\"127.*", '"HTTP://127.0.0.1:2379/, localhost:2380"', CLEAN),
+    ],
+)
+def test_a_typed_config_reads_as_meant(load, typed):
+    assert load(typed) == load(CLEAN)
+    assert load(typed).services["web"].min_version == "2.10"
+
+
+HOOK = WEB + '[hooks.h]\nservice = "web"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no services"),
+        ("[", "not valid TOML"),
+        (WEB.encode("utf-16"), "save it as UTF-8"),
+        (WEB + "min_verison = '1'", "'services.web.min_verison'; did you mean 'min_version'"),
+        (WEB + "Prefix = 'b'", "set twice"),
+        (WEB + "key = 'b'", "exactly one of prefix and key"),
+        (WEB + "version = '>=x'", "services.web: bad version range"),
+        (WEB + "min_version = ''", "not a semantic version"),
+        (WEB + "port = 70000", "services.web.port"),
+        (WEB + "format = 'kartos'", "did you mean 'kratos'"),
+        (WEB + "format = 'custom'", "fields"),
+        (WEB + "fallback = ['0.0.0.0:1']", "cannot be dialled"),
+        (WEB + WEB.replace(".web", ".WEB"), "differ only in case"),
+        (WEB.replace(".web", '."a/b"'), "may hold only"),
+        (WEB + "[etcd]\nuser = 'a'", "user and password_file go together"),
+        (WEB + "[etcd]\nuser = 'a'\npassword_file = 'no'", "cannot read"),
+        (WEB + "[etcd]\nca_file = 'discoverd.toml'", "ca_file is not a usable PEM"),
+        (WEB + "[etcd]\nendpoints = ['http://a']\nca_file = 'x'", "use https"),
+        (WEB + "[etcd]\nendpoints = ['http://me:secret@a']", "'http://\\*\\*\\*@a'"),
+        (WEB + "[listen]\nhttp = '0.0.0.0:80'", "allow_remote"),
+        (WEB + "[listen]\ndns = ':53'\ntoken_file = 'discoverd.toml'", "allow_remote"),
+        (HOOK, "a command"),
+        (HOOK + "command = 'nginx -s reload'", "no shell"),
+        (HOOK.replace('= "web"', '= "wbe"') + "command = ['x']", "did you mean 'web'"),
+    ],
+)
+def test_a_bad_config_names_its_cause(load, text, cause):
+    with pytest.raises(Invalid, match=cause):
+        load(text)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ adresses }}",
+        "{% if stale %}{{ adresses }}{% endif %}",
+        "{% for i in instances %}{{ i.adresses }}{% endfor %}",
+    ],
+)
+def test_an_undefined_template_variable_is_found_before_any_run(load, tmp_path, template):
+    (tmp_path / "t.j2").write_text(template)
+    with pytest.raises(Invalid, match=r"hooks\.h: .*adresses"):
+        load(HOOK + "template = 't.j2'\npath = 'out'")
+
+
+def test_flags_beat_the_file_and_the_minimum_applies_to_their_services_only(load):
+    config = load(CLEAN, etcd="[::1]:1", service=("api=svc/api",), min_version="3.0.0")
+    assert config.etcd.endpoints == ["http://[::1]:1"]
+    assert {n: s.min_version for n, s in config.services.items()} == {"web": "2.10", "api": "3.0.0"}
+    with pytest.raises(Invalid, match="--service"):
+        load(CLEAN, min_version="3.0.0")
+
+
+def test_every_format_has_a_reader():
+    assert set(get_args(get_type_hints(ServiceConfig)["format"])) == FORMATS.keys()
