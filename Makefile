@@ -10,15 +10,15 @@ demo: .venv/.run etcd
 	@exec .venv/bin/discoverd demo
 
 test: .venv/.dev etcd
-	$(PYTEST) --ignore tests/programs
+	$(PYTEST)
 
 test-etcd-3.5: .venv/.dev
 	scripts/tools etcd-3.5
-	PATH="$(CURDIR)/.tools/etcd-3.5/usr/bin:$$PATH" $(PYTEST) --ignore tests/programs
+	PATH="$(CURDIR)/.tools/etcd-3.5/usr/bin:$$PATH" $(PYTEST)
 
 test-all: test .venv/.programs
-	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool
-	$(PYTEST) -n 3 tests/programs
+	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver
+	$(PYTEST) -n 4 tests/programs
 
 lint: .venv/.dev proto-check
 	.venv/bin/ruff check
@@ -42,9 +42,9 @@ bench: .venv/.dev etcd
 	scripts/tools consul coredns nginx wrk h2load dnsperf
 	.venv/bin/python -m bench $(ARGS)
 
-containers: .venv/.programs etcd
-	scripts/tools docker-compose
-	scripts/check-containers
+containers: .venv/.programs
+	scripts/tools docker-compose traefik buildah debootstrap
+	.venv/bin/pytest tests/containers
 
 etcd:
 	@scripts/tools etcd etcdctl

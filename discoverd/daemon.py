@@ -106,7 +106,7 @@ class Daemon:
             )
             notify("STOPPING=1")
             with suppress(TimeoutError):
-                await asyncio.wait_for(saver.save(), LAST_SAVE)
+                await tasks.within(LAST_SAVE, saver.save())
         log.info("stopped")
 
     async def _configure(self) -> None:

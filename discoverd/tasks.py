@@ -27,11 +27,16 @@ async def race(*work: Awaitable[T]) -> T:
         await cancel(tasks)
 
 
+async def within(timeout: float | None, work: Awaitable[T]) -> T:
+    """Before Python 3.12, `asyncio.wait_for` can swallow its caller's cancellation."""
+    async with asyncio.timeout(timeout):
+        return await work
+
+
 async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:
     """Wait until the event is set or the time is up, and clear it."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            await event.wait()
+        await within(timeout, event.wait())
     event.clear()
 
 

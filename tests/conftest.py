@@ -1,5 +1,7 @@
 """Fixtures that start real programs and always stop them."""
 
+import asyncio
+import inspect
 import os
 from contextlib import ExitStack, closing
 from itertools import count
@@ -88,3 +90,13 @@ def authority(tmp_path):
         return folder
 
     return authority
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Run `async def` tests."""
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    asyncio.run(test(**{n: pyfuncitem.funcargs[n] for n in inspect.signature(test).parameters}))
+    return True

@@ -1,4 +1,4 @@
-"""The commands that ask a running daemon: status, get, watch, explain and wait-drained."""
+"""The commands that ask a running daemon: status, ready, get, watch, explain and wait-drained."""
 
 import json
 import time
@@ -61,6 +61,14 @@ def status(as_json: bool, **daemon: Any) -> None:
 
 
 @click.command()
+@_daemon
+def ready(**daemon: Any) -> None:
+    """Exit 0 if the daemon is ready. For health checks."""
+    Api(**daemon).get("/readyz")
+    click.echo("ready")
+
+
+@click.command()
 @_selection
 @_output
 def get(name: str, as_json: bool, **options: Any) -> None:
@@ -112,4 +120,4 @@ def wait_drained(name: str, address: str, timeout: float, **daemon: Any) -> None
     click.echo(f"{address} has drained from {name}")
 
 
-COMMANDS = status, get, watch, explain, wait_drained
+COMMANDS = status, ready, get, watch, explain, wait_drained

@@ -64,7 +64,7 @@ class AsyncClient:
     ) -> AsyncIterator[LocalView]:
         async with aclosing(self.watch(service, **filters)) as sets:
             try:
-                view = LocalView(await asyncio.wait_for(anext(sets), timeout))
+                view = LocalView(await tasks.within(timeout, anext(sets)))
             except TimeoutError:
                 raise Unavailable(f"no set of {service!r} arrived in {timeout} s") from None
 

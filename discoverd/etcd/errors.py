@@ -62,7 +62,9 @@ def from_text(text: str) -> EtcdError:
 
 def from_rpc(error: grpc.aio.AioRpcError, secure: bool) -> EtcdError:
     text = error.details() or error.code().name
-    if re.search("failed to connect.*(closed|reset|broken pipe|handshake)", text, re.I | re.S):
+    if re.search(
+        "failed to connect.*(closed|reset|broken pipe|handshake|unwrap)", text, re.I | re.S
+    ):
         typed = from_text(text)
         if str(typed) == text:
             # In TLS 1.3 a refused client certificate shows only as a hang-up.

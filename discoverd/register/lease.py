@@ -22,6 +22,7 @@ log = structlog.get_logger()
 class LeasedKey:
     def __init__(self, config: EtcdConfig, key: bytes, ttl: int) -> None:
         self.written = asyncio.Event()  # etcd has the newest value
+        self.offered = False  # etcd has been sent a value, so consumers may have it
         self.error = "etcd has not answered"
         self._endpoints = Endpoints(config)
         self._key, self._ttl = key, ttl
@@ -77,6 +78,7 @@ class LeasedKey:
             grant = rpc.LeaseGrantRequest(TTL=self._ttl)
             self._lease = (await connection.call(connection.lease.LeaseGrant, grant)).ID
         put = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
+        self.offered = True
         await connection.call(connection.kv.Put, put)
         await self._renew(connection)
         self.error = "etcd has not answered"

@@ -81,10 +81,12 @@ class Registration:
 
     async def drain(self) -> bool:
         """Mark the record `Stopping` and wait. Return False if the drain could not be confirmed."""
+        if not self._key.offered:
+            return True
         self._key.set(msgspec.json.encode(self._record | {"Stopping": True}))
         try:
             try:
-                await asyncio.wait_for(self._key.written.wait(), self._ttl)
+                await tasks.within(self._ttl, self._key.written.wait())
             except TimeoutError:
                 raise Unavailable(f"cannot mark the record: {self._key.error}") from None
             log.info("draining", key=self.key)
@@ -117,8 +119,7 @@ class Registration:
 
     async def __aenter__(self) -> Self:
         try:
-            async with asyncio.timeout(self._timeout):
-                await self.start()
+            await tasks.within(self._timeout, self.start())
         except BaseException as error:
             await self.stop()
             if isinstance(error, TimeoutError):

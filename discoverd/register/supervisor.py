@@ -29,15 +29,14 @@ async def supervise(registration: Registration, command: Sequence[str]) -> int:
         loop.add_signal_handler(signal.SIGHUP, signals.put_nowait, None)
 
     async def live() -> None:
-        if await tasks.race(register(), signals.get()):
-            await signals.get()
-            await tasks.race(registration.drain(), signals.get())
+        await tasks.race(stay_registered(), signals.get())
+        await tasks.race(registration.drain(), signals.get())
 
-    async def register() -> bool:
+    async def stay_registered() -> None:
         if child:
             await _accepting(registration.address)
         await registration.start()
-        return True
+        await asyncio.Future()
 
     try:
         await tasks.race(live(), *([child.wait()] if child else []))
@@ -68,7 +67,7 @@ async def _spawn(command: Sequence[str]) -> Process:
 async def _accepting(where: str) -> None:
     for attempt in count():
         with suppress(OSError):
-            _, writer = await asyncio.wait_for(asyncio.open_connection(*address.split(where)), 1)
+            _, writer = await tasks.within(1, asyncio.open_connection(*address.split(where)))
             writer.close()
             return
         if attempt == 100:
@@ -79,7 +78,7 @@ async def _accepting(where: str) -> None:
 async def _stop(child: Process) -> None:
     process.signal_group(child.pid, signal.SIGTERM)
     try:
-        await asyncio.wait_for(child.wait(), STOP_GRACE)
+        await tasks.within(STOP_GRACE, child.wait())
     except TimeoutError:
         process.signal_group(child.pid, signal.SIGKILL)
         await child.wait()

@@ -57,8 +57,9 @@ class Feed:
 
 
 class Daemon:
-    def __init__(self, folder, endpoints, config=WEB, flags=(), env=None):
+    def __init__(self, folder, endpoints, config=WEB, flags=(), env=None, command=DISCOVERD):
         self.folder, self.endpoints, self.flags, self.env = folder, endpoints, flags, env
+        self.command = command
         folder.mkdir(exist_ok=True)
         self.http, self.grpc = free_address(), free_address()
         self.url = f"http://{self.http}"
@@ -71,7 +72,7 @@ class Daemon:
     @property
     def argv(self):
         return [
-            *(*DISCOVERD, "serve", "--config", self.config, "--etcd", self.endpoints),
+            *(*self.command, "serve", "--config", self.config, "--etcd", self.endpoints),
             *("--http", self.http, "--grpc", self.grpc, "--state-dir", self.folder / "state"),
             *self.flags,
         ]

@@ -38,37 +38,30 @@ class World:
         return [(e.address, e.ready) for e in await self.resolver.endpoints(self.hub.view("s"))]
 
 
-def test_each_address_comes_once_and_bad_names_block_nothing():
-    async def scenario():
-        names = {"both": ["::1", "127.0.0.1"], "six": ["::1"], "gone": NO_SUCH_NAME, "slow": None}
-        values = session("127.0.0.1:1", Stopping=True), *(session(f"{name}:1") for name in names)
-        world = await World().start(names, *values)
-        assert await world.endpoints() == [("127.0.0.1:1", True), ("[::1]:1", True)]
-        assert world.resolver.problem("gone") == "no such name"
-
-    asyncio.run(scenario())
+async def test_each_address_comes_once_and_bad_names_block_nothing():
+    names = {"both": ["::1", "127.0.0.1"], "six": ["::1"], "gone": NO_SUCH_NAME, "slow": None}
+    values = session("127.0.0.1:1", Stopping=True), *(session(f"{name}:1") for name in names)
+    world = await World().start(names, *values)
+    assert await world.endpoints() == [("127.0.0.1:1", True), ("[::1]:1", True)]
+    assert world.resolver.problem("gone") == "no such name"
 
 
-def test_a_refresh_wakes_watchers_and_an_outage_keeps_the_last_answer(monkeypatch):
+async def test_a_refresh_wakes_watchers_and_an_outage_keeps_the_last_answer(monkeypatch):
     monkeypatch.setattr(resolver, "REFRESH", 0.001)
-
-    async def scenario():
-        world = await World().start({"a": OUTAGE}, session("a:1"))
-        refreshing = asyncio.create_task(world.resolver.run())
-        with pytest.raises(Unavailable):  # unknown, not empty
-            await world.endpoints()
-        world.hub.watch(watcher := Watcher("test", "", resolves=True), [world.hub.view("s")])
-        for answer in ("127.0.0.1", "127.0.0.2"):
-            world.names["a"] = [answer]
-            await watcher.wait()
-            assert await world.endpoints() == [(f"{answer}:1", True)]
-        world.names["a"], world.lookups = OUTAGE, 0
-        while world.lookups < 2:
-            await asyncio.sleep(0)
-        assert await world.endpoints() == [("127.0.0.2:1", True)]
-        world.names["a"] = NO_SUCH_NAME
+    world = await World().start({"a": OUTAGE}, session("a:1"))
+    refreshing = asyncio.create_task(world.resolver.run())
+    with pytest.raises(Unavailable):  # unknown, not empty
+        await world.endpoints()
+    world.hub.watch(watcher := Watcher("test", "", resolves=True), [world.hub.view("s")])
+    for answer in ("127.0.0.1", "127.0.0.2"):
+        world.names["a"] = [answer]
         await watcher.wait()
-        assert await world.endpoints() == []
-        refreshing.cancel()
-
-    asyncio.run(scenario())
+        assert await world.endpoints() == [(f"{answer}:1", True)]
+    world.names["a"], world.lookups = OUTAGE, 0
+    while world.lookups < 2:
+        await asyncio.sleep(0)
+    assert await world.endpoints() == [("127.0.0.2:1", True)]
+    world.names["a"] = NO_SUCH_NAME
+    await watcher.wait()
+    assert await world.endpoints() == []
+    refreshing.cancel()

@@ -31,7 +31,20 @@ def test_ranges(wanted, inside, outside):
 
 
 @pytest.mark.parametrize(
-    "bad", ["", ">=", "||", "1.0.0 ||", "^1.2", "=>1.0", "1.0 - 2.0", "1 | 2", "1.0, 2.0", "1.x.3", ">1 " * 99]
+    "bad",
+    [
+        "",
+        ">=",
+        "||",
+        "1.0.0 ||",
+        "^1.2",
+        "=>1.0",
+        "1.0 - 2.0",
+        "1 | 2",
+        "1.0, 2.0",
+        "1.x.3",
+        ">1 " * 99,
+    ],
 )
 def test_bad_ranges(bad):
     with pytest.raises(Invalid, match="range"):

@@ -29,9 +29,10 @@ _SOA_DATA = dns.rdata.from_text(
 _SOA = record(ORIGIN.to_wire() or b"", rdatatype.SOA, _SOA_DATA.to_wire() or b"")
 _NO_DATA = Answer(rcode.NOERROR, authority=_SOA)
 _NO_NAME = Answer(rcode.NXDOMAIN, authority=_SOA)
-# An empty answer would leave HAProxy's dead servers in place. The target "." is RFC 2782's way to
-# say that there is no instance, so other clients have nothing to dial.
-_PLACEHOLDER = Entry(record(QUESTION, rdatatype.SRV, struct.pack("!HHHB", 0, 0, 0, 0)))
+# An empty answer, or RFC 2782's target ".", would leave HAProxy's dead servers in place. This
+# target does not exist, so other clients have nothing to dial either.
+_NOWHERE = dns.name.from_text("no.instance._tcp", ORIGIN).to_wire() or b""
+_PLACEHOLDER = Entry(record(QUESTION, rdatatype.SRV, struct.pack("!HHH", 0, 0, 1) + _NOWHERE))
 
 
 class Zone:

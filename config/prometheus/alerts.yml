@@ -1,0 +1,23 @@
+groups:
+  - name: discoverd
+    rules:
+      - alert: DiscoverdServiceStale
+        expr: discoverd_service_stale == 1 or discoverd_service_known == 0
+        for: 1m
+        annotations:
+          summary: "{{ $labels.service }} is not following etcd; /status says why"
+      - alert: DiscoverdServiceEmpty
+        expr: discoverd_records{status="ready"} == 0
+        for: 1m
+        annotations:
+          summary: "{{ $labels.service }} has no ready instance"
+      - alert: DiscoverdRecordsRejected
+        expr: discoverd_records{status="rejected"} > 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.service }} has bad records; `discoverd explain` lists them"
+      - alert: DiscoverdHookFailing
+        expr: discoverd_hook_failing == 1
+        for: 1m
+        annotations:
+          summary: "hook {{ $labels.hook }} is failing; /status has its output"

@@ -1,0 +1,52 @@
+import signal
+from contextlib import closing
+
+import pytest
+
+from tests.support.daemon import WEB
+from tests.support.etcd import session
+from tests.support.relay import LossyRelay
+from tests.support.system import settles, until
+
+OFTEN = WEB + '[etcd]\naudit_interval = "200ms"\n'
+
+
+@pytest.fixture
+def relay(etcd, stack):
+    return stack.enter_context(closing(LossyRelay(etcd)))
+
+
+@pytest.mark.parametrize("buried", [False, True], ids=["newest", "under a later event"])
+@pytest.mark.parametrize("loss", ["put", "overwrite", "delete"])
+def test_a_lost_event_is_repaired_and_counted(etcd, relay, serve, loss, buried):
+    if loss != "put":
+        etcd.put("svc/web/1", session("old:1"))
+    only_the_full_audit_sees_it = loss == "overwrite" and buried
+    daemon = serve(
+        OFTEN + 'full_audit_interval = "1s"' * only_the_full_audit_sees_it, relay.address
+    )
+    relay.losing.add("svc/web/1")
+    change = {"svc/web/1": None if loss == "delete" else session("new:1")}
+    etcd.transact(change | ({"svc/web/id": "1"} if buried else {}))
+    settles(daemon.addresses, [] if loss == "delete" else ["new:1"])
+    assert daemon.metric("discoverd_audit_repairs_total") == 1
+
+
+def test_churn_is_not_taken_for_loss(etcd, serve):
+    daemon = serve(OFTEN + 'full_audit_interval = "200ms"')
+    for n in range(2000):
+        revision = etcd.transact({f"svc/web/{n}": session("a:1"), f"svc/web/{n // 2 - 1}": None})
+    daemon.synced(revision)
+    assert len(daemon.set()["instances"]) == len(etcd.read("svc/web/"))
+    assert daemon.metric("discoverd_audit_repairs_total") == 0
+
+
+def test_a_reader_that_stalls_through_a_compaction_ends_up_right(etcd, serve):
+    daemon = serve(OFTEN + 'full_audit_interval = "1s"')
+    daemon.child.send(signal.SIGSTOP)
+    for n in range(600):
+        revision = etcd.put(f"svc/web/{n}", session("a:1", Padding="x" * 100_000))
+    etcd.compact(revision)
+    daemon.child.send(signal.SIGCONT)
+    etcd.put("svc/web/last", session("a:1"))
+    until(lambda: len(daemon.set()["instances"]) == 601)

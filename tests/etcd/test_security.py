@@ -1,0 +1,107 @@
+"""etcd's authentication, permissions and TLS."""
+
+import shutil
+from contextlib import closing
+
+import pytest
+from aetcd import rpc
+
+from discoverd.config.schema import EtcdConfig
+from discoverd.etcd.connection import Connection
+from tests.support import tls
+from tests.support.daemon import WEB
+from tests.support.etcd import Etcd, session
+from tests.support.system import cli, settles, until
+
+LOGIN = '[etcd]\nuser = "app"\npassword_file = "../password"\n'
+
+
+@pytest.fixture
+def password(tmp_path):
+    (path := tmp_path / "password").write_text("hunter2\n")
+    return path
+
+
+def says(daemon, cause):
+    until(lambda: cause in (daemon.status()["etcd"]["error"] or ""))
+    assert cause in daemon.log
+
+
+def test_a_prefix_only_user_stays_fresh_and_a_denied_prefix_stops_no_other(etcd, serve, password):
+    etcd.enable_auth("app", "hunter2", "svc/web")
+    etcd.put("svc/web/1", session("a:1"))
+    daemon = serve(LOGIN + WEB + '[services.all]\nprefix = "svc/"\nfallback = ["b:1"]')
+    assert daemon.addresses() == ["a:1"]
+    refused = daemon.status()["services"]["all"]
+    assert (refused["state"], "permission denied" in refused["error"]) == ("refused", True)
+    assert daemon.logged("etcd refuses a prefix")
+    assert list(daemon.get("/v1/traefik").json["http"]["services"]) == ["web"]
+
+    def age():
+        return daemon.status()["services"]["web"]["age_seconds"]
+
+    until(lambda: age() > 1)
+    until(lambda: age() < 1)  # a probe has passed
+    assert daemon.get("/v1/services/all").status == 503
+    etcd.ctl("--user=root:root", "role", "grant-permission", "app", "read", "svc/", "--prefix")
+    settles(lambda: daemon.addresses("all"), ["a:1"])
+    settles(lambda: daemon.status()["etcd"]["watches"], 1)
+
+
+def test_a_wrong_password_says_so_and_a_new_one_is_picked_up(etcd, serve, password):
+    etcd.enable_auth("app", "rotated", "svc/web")
+    says(serve(ready=False), "set user and password_file")
+    daemon = serve(LOGIN + WEB, ready=False)
+    says(daemon, "wrong user or password")
+    assert "hunter2" not in daemon.log + daemon.get("/status").text
+    password.write_text("rotated")
+    settles(daemon.addresses, [])
+
+
+def test_credentials_are_harmless_while_auth_is_off(serve, password):
+    assert serve(LOGIN + WEB).addresses() == []
+
+
+@pytest.mark.parametrize("tokens", ["simple", "jwt"])
+async def test_an_invalid_token_is_renewed(tmp_path, stack, password, tokens):
+    flags = []
+    if tokens == "jwt":
+        (key := tmp_path / "jwt").write_text("signing key")
+        flags = [f"--auth-token=jwt,sign-method=HS256,priv-key={key},ttl=10m"]
+    etcd = stack.enter_context(closing(Etcd(tmp_path, flags=flags))).start()
+    etcd.enable_auth("app", "hunter2", "svc/")
+    etcd.put("svc/1", "x")
+    connection = Connection(
+        f"http://{etcd.address}", EtcdConfig(user="app", password_file=password)
+    )
+    await connection.login()
+    # A new password voids the user's simple tokens, and any change voids every JWT.
+    change = rpc.AuthUserChangePasswordRequest(name="app", password="hunter2")
+    etcd.call(rpc.AuthStub(etcd.channel).UserChangePassword, change)
+    assert (await connection.range(key=b"svc/1")).count == 1
+    await connection.aclose()
+
+
+def test_mutual_tls_names_each_fault_and_takes_rotated_files(tmp_path, stack, serve, authority):
+    real, other = authority("real"), authority("other")
+    flags = [f"--cert-file={real}/cert.pem", f"--key-file={real}/key.pem", "--client-cert-auth"]
+    flags.append(f"--trusted-ca-file={real}/ca.pem")
+    etcd = stack.enter_context(closing(Etcd(tmp_path, "tls", flags, tls.credentials(real)))).start()
+    etcd.put("svc/web/1", session("a:1"))
+    says(serve(WEB, etcd.address, ready=False), "TLS")
+    daemon = serve(WEB + "[etcd]\n" + tls.settings(other), etcd.address, ready=False)
+    says(daemon, "certificate is not trusted")
+    shutil.copy(real / "ca.pem", other)
+    says(daemon, "client certificate")
+    shutil.copytree(real, other, dirs_exist_ok=True)
+    settles(daemon.addresses, ["a:1"])
+
+
+def test_register_logs_in_and_reports_a_denied_prefix(etcd, password):
+    etcd.enable_auth("app", "hunter2", "svc/web")
+    result = cli(
+        *("register", "--etcd", etcd.address, "--etcd-user", "app"),
+        *("--etcd-password-file", password, "--prefix", "other"),
+        *("--address", "a:1", "--version", "1.0.0"),
+    )
+    assert (result.returncode, "permission denied" in result.stderr) == (1, True)

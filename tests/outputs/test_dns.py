@@ -1,0 +1,111 @@
+import random
+import socket
+
+import dns.flags
+import dns.message
+import dns.query
+import pytest
+from dns import rcode
+
+from tests.support.daemon import WEB
+from tests.support.etcd import session
+from tests.support.system import free_port, settles
+
+SRV = "_web._tcp.discoverd."
+
+
+@pytest.fixture
+def port():
+    return free_port()
+
+
+@pytest.fixture
+def ask(port):
+    def ask(name, kind="A", tcp=False, **options):
+        query = dns.message.make_query(name, kind, **options)
+        return (dns.query.tcp if tcp else dns.query.udp)(query, "127.0.0.1", 10, port)
+
+    return ask
+
+
+@pytest.fixture
+def serve_dns(serve, port):
+    return lambda config=WEB, **options: serve(
+        config, flags=["--dns", f"127.0.0.1:{port}"], **options
+    )
+
+
+def data(reply):
+    return sorted(item.to_text() for rrset in reply.answer for item in rrset)
+
+
+@pytest.mark.parametrize("tcp", [False, True])
+def test_addresses_and_srv_targets(etcd, serve_dns, ask, tcp):
+    addresses = "127.0.0.1:80", "localhost:80", "127.0.0.1:81", "[::1]:80", "nowhere.invalid:80"
+    etcd.load({f"svc/web/{n}": session(each) for n, each in enumerate(addresses)})
+    etcd.put("svc/web/draining", session("127.0.0.9:80", Stopping=True))
+    daemon = serve_dns()
+    assert data(ask("WeB.DiscoverD.", tcp=tcp)) == ["127.0.0.1"]
+    assert data(ask("web.discoverd.", "AAAA", tcp)) == ["::1"]
+    reply = ask(SRV, "SRV", tcp)
+    glue = {rrset.name: rrset for rrset in reply.additional}
+    found = [(glue[srv.target][0].address, srv.port, srv.weight) for srv in reply.answer[0]]
+    assert sorted(found) == [("127.0.0.1", 80, 256), ("127.0.0.1", 81, 256), ("::1", 80, 256)]
+    for name, rrset in glue.items():
+        assert ask(name, rrset.rdtype, tcp).answer == [rrset]
+    assert "does not resolve" in daemon.explain()["svc/web/4"]["reason"]
+    daemon.synced(etcd.put("svc/web/9", session("127.0.0.2:80")))
+    assert data(ask("WeB.DiscoverD.", tcp=tcp)) == ["127.0.0.1", "127.0.0.2"]
+
+
+def test_unknown_empty_and_absent_differ(etcd, serve_dns, ask):
+    etcd.kill()
+    serve_dns(WEB + '[services."user.rpc"]\nprefix = "u"', ready=False)
+    assert ask(SRV, "SRV").rcode() == rcode.SERVFAIL
+    etcd.start()
+    settles(lambda: ask(SRV, "SRV").rcode(), rcode.NOERROR)
+    assert [srv.weight for srv in ask(SRV, "SRV").answer[0]] == [0]
+    for name, code in [
+        ("web.discoverd.", rcode.NOERROR),
+        ("_tcp.discoverd.", rcode.NOERROR),
+        ("rpc.discoverd.", rcode.NOERROR),
+        ("user.rpc.discoverd.", rcode.NOERROR),
+        ("wbe.discoverd.", rcode.NXDOMAIN),
+        ("7f000001-80.web.discoverd.", rcode.NXDOMAIN),
+    ]:
+        settles(lambda name=name: ask(name).rcode(), code)
+        assert (ask(name).answer, ask(name).authority[0].name.to_text()) == ([], "discoverd.")
+    outside = ask("example.com.")
+    assert (outside.rcode(), outside.flags & dns.flags.RA) == (rcode.REFUSED, 0)
+    assert ask(SRV, use_edns=1).rcode() == rcode.BADVERS
+
+
+def test_large_answers_are_truncated_to_fit_and_rotate(etcd, serve_dns, ask):
+    etcd.load({f"svc/web/{n}": session(f"127.0.{n // 250}.{n % 250 + 1}:80") for n in range(500)})
+    serve_dns()
+    small, large = ask(SRV, "SRV"), ask(SRV, "SRV", payload=4096)
+    assert small.flags & large.flags & dns.flags.TC
+    assert len(small.wire) <= 512 < len(large.wire) <= 4096
+    assert len(large.answer[0]) == len(large.additional) > 40
+    assert len(data(ask(SRV, "SRV", tcp=True))) == 500
+    assert len({ask("web.discoverd.").answer[0][0].address for _ in range(20)}) == 20
+
+
+def test_malformed_packets_are_dropped_or_get_formerr(serve_dns, ask, port):
+    serve_dns()
+    noise, good = random.Random(1), dns.message.make_query(SRV, "SRV", use_edns=0, id=1).to_wire()
+    with socket.socket(type=socket.SOCK_DGRAM) as client:
+        client.connect(("127.0.0.1", port))
+        client.settimeout(10)
+        client.send(b"x")
+        client.send(dns.message.make_response(dns.message.from_wire(good)).to_wire())
+        client.send(b"ID" + good[2:20])
+        reply = client.recv(512)
+        assert (reply[:2], dns.message.from_wire(reply).rcode()) == (b"ID", rcode.FORMERR)
+        for _ in range(2000):
+            packet = bytearray(good)
+            for _ in range(3):
+                packet[noise.randrange(3, len(packet))] = noise.randrange(256)
+            client.send(packet)
+            dns.message.from_wire(client.recv(512))
+    assert ask(SRV, "SRV").rcode() == rcode.NOERROR

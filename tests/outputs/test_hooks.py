@@ -1,0 +1,161 @@
+import json
+import sys
+
+import pytest
+
+from tests.support.daemon import WEB
+from tests.support.etcd import session
+from tests.support.system import settles, until
+
+A, B, C = "127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"
+FILE = 'template = "t.j2"\npath = "out"\n'
+# It logs its input, then does as the files beside it say.
+SCRIPT = """
+import os, sys, time
+name = sys.argv[1]
+with open(name + ".log", "a") as log:
+    log.write(sys.stdin.read() + "\\n")
+for _ in range(3000):
+    if not os.path.exists(name + ".hang"):
+        break
+    time.sleep(0.01)
+sys.exit("told to fail" if os.path.exists(name + ".fail") else 0)
+"""
+
+
+def step(name):
+    return f'{name} = ["{sys.executable}", "-S", "step.py", "{name}"]\n'
+
+
+class Hooked:
+    def __init__(self, serve, settings, template="{{ addresses | join(' ') }}", service=""):
+        self.daemon = serve(WEB + service + f'[hooks.h]\nservice = "web"\n{settings}', start=False)
+        self.folder = self.daemon.folder
+        (self.folder / "step.py").write_text(SCRIPT)
+        (self.folder / "t.j2").write_text(template)
+
+    def file(self):
+        return (self.folder / "out").read_text()
+
+    def calls(self, name="command"):
+        lines = (self.folder / f"{name}.log").read_text().split("\n")[:-1]
+        kinds = "joined", "changed", "departed"
+        return [[[i["address"] for i in json.loads(line)[k]] for k in kinds] for line in lines]
+
+    def state(self):
+        return self.daemon.status()["hooks"]["h"]
+
+    def applied(self, revision=0):
+        self.daemon.synced(revision)
+        settles(lambda: self.state()["state"], "applied")
+
+
+def test_a_command_is_told_each_difference_across_restarts(etcd, serve):
+    etcd.load({"svc/web/1": session(A), "svc/web/2": session(B)})
+    hook = Hooked(serve, step("command"))
+    hook.daemon.start()
+    hook.applied()
+    hook.applied(etcd.transact({"svc/web/1": session(A, Stopping=True), "svc/web/3": session(C)}))
+    hook.daemon.child.kill()
+    etcd.delete("svc/web/2")
+    hook.daemon.start()
+    hook.applied()
+    hook.daemon.stop()
+    hook.daemon.start()
+    hook.applied()
+    assert hook.calls() == [[[A, B], [], []], [[C], [A], []], [[], [], [B]]]
+
+
+def test_an_unchanged_file_reloads_nothing(etcd, serve):
+    etcd.put("svc/web/1", session(A))
+    hook = Hooked(serve, FILE + step("command"))
+    hook.daemon.start()
+    hook.applied()
+    hook.applied(etcd.put("svc/web/2", session(A, "2.0.0")))
+    hook.daemon.reload()
+    hook.daemon.stop()
+    hook.daemon.start()
+    hook.applied()
+    assert (hook.file(), len(hook.calls())) == (A, 1)
+    (hook.folder / "t.j2").write_text("new")
+    hook.daemon.reload()
+    settles(hook.file, "new")
+
+
+def test_a_failed_check_restores_the_file_and_retries_against_the_newest_set(etcd, serve):
+    etcd.put("svc/web/1", session(A))
+    hook = Hooked(serve, FILE + step("check") + step("command"))
+    hook.daemon.start()
+    hook.applied()
+    (hook.folder / "check.fail").touch()
+    etcd.put("svc/web/2", session(B))
+    until(lambda: "exited with 1: told to fail" in (hook.state()["error"] or ""))
+    settles(hook.file, A)
+    assert hook.daemon.metric('discoverd_hook_failing{hook="h"}') == len(hook.calls()) == 1
+    hook.daemon.synced(etcd.put("svc/web/3", session(C)))
+    (hook.folder / "check.fail").unlink()
+    hook.applied()
+    assert (hook.file(), len(hook.calls())) == (f"{A} {B} {C}", 2)
+
+
+def test_what_a_failed_run_was_told_is_taken_back(etcd, serve):
+    hook = Hooked(serve, step("command"))
+    (hook.folder / "command.fail").touch()
+    etcd.put("svc/web/1", session(A))
+    hook.daemon.start()
+    until(lambda: hook.state()["failures"])
+    hook.daemon.synced(etcd.delete("svc/web/1"))
+    (hook.folder / "command.fail").unlink()
+    hook.daemon.reload()
+    hook.applied()
+    assert hook.calls()[-1] == [[], [], [A]]
+
+
+@pytest.mark.parametrize("during", ["check", "command"])
+def test_kill_9_loses_no_reload_and_leaves_no_unchecked_file(etcd, serve, during):
+    etcd.put("svc/web/1", session(A))
+    hook = Hooked(serve, FILE + step("check") + step("command"))
+    hook.daemon.start()
+    hook.applied()
+    (hook.folder / f"{during}.hang").touch()
+    etcd.put("svc/web/2", session(B))
+    until(lambda: len(hook.calls(during)) == 2)
+    hook.daemon.child.kill()
+    (hook.folder / f"{during}.hang").rename(hook.folder / "check.fail")
+    hook.daemon.start()
+    until(lambda: hook.state()["failures"])
+    settles(hook.file, A if during == "check" else f"{A} {B}")
+    (hook.folder / "check.fail").unlink()
+    hook.applied()
+    assert hook.calls()[-1] == [[B], [], []]
+    assert len(hook.calls()) == (2 if during == "check" else 3)
+
+
+def test_time_outs_and_missing_programs_are_failures(serve):
+    hook = Hooked(serve, step("command") + 'timeout = "200ms"')
+    (hook.folder / "command.hang").touch()
+    hook.daemon.start()
+    until(lambda: "timed out" in (hook.state()["error"] or ""))
+    hook.daemon.reload(WEB + '[hooks.h]\nservice = "web"\ncommand = ["./absent", "s3cret"]')
+    settles(lambda: hook.state()["error"], "cannot run ./absent: No such file or directory")
+
+
+def test_the_fallback_fills_a_missing_file_and_replaces_none(etcd, serve):
+    etcd.kill()
+    hook = Hooked(serve, FILE, service=f'fallback = ["{C}"]\n')
+    hook.daemon.start()
+    settles(hook.file, C)
+    etcd.start().put("svc/web/1", session(A))
+    settles(hook.file, A)
+    hook.daemon.stop()
+    etcd.kill()
+    hook.daemon.state_file.unlink()
+    assert hook.daemon.start().addresses() == [C]
+    assert (hook.state()["runs"], hook.file()) == (0, A)
+
+
+def test_record_text_adds_no_lines(etcd, serve):
+    etcd.put("svc/web/1", session(A, ServerLabels={"zone": "a\nserver evil; {{ 1 }}"}))
+    hook = Hooked(serve, FILE, "{% for e in endpoints %}# {{ e.instance.labels.zone }}{% endfor %}")
+    hook.daemon.start()
+    settles(hook.file, r"# a\nserver evil; {{ 1 }}")

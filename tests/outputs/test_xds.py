@@ -1,0 +1,58 @@
+"""The protocol's corners. Real Envoy and gRPC clients are in tests/programs."""
+
+from discoverd.outputs.xds.resources import CDS, EDS
+from tests.support.ads import Ads, assignments
+from tests.support.daemon import WEB
+from tests.support.etcd import session
+from tests.support.system import settles
+
+API = WEB.replace("web", "api")
+
+
+def test_unknown_endpoints_are_withheld_and_empty_ones_sent(etcd, serve):
+    etcd.kill()
+    ads = Ads(serve(WEB + API, ready=False))
+    ads.ask(EDS, "web", "absent", "web@junk")
+    ads.ask(CDS)
+    clusters = ads.answer(ads.next())
+    assert (clusters.type_url, len(clusters.resources)) == (CDS, 2)
+    etcd.start()
+    assert assignments(ads.next()) == {"web": []}
+
+
+def test_only_changed_assignments_are_sent_and_ready_beats_draining(etcd, serve):
+    etcd.put("svc/web/1", session("127.0.0.1:1", Stopping=True))
+    daemon = serve(WEB + API)
+    ads = Ads(daemon)
+    ads.ask(EDS, "web", "web@2.0.0", "api")
+    first = ads.answer(ads.next())
+    assert assignments(first) == {"api": [], "web": [-1], "web@2.0.0": []}
+    etcd.put("svc/web/2", session("127.0.0.1:1"))
+    assert assignments(ads.answer(ads.next())) == {"web": [1]}
+    daemon.synced(etcd.delete("svc/web/2"))
+    other = Ads(serve(WEB + API))
+    other.ask(EDS, "api", "web", "web@2.0.0")
+    assert other.next().version_info == first.version_info
+
+
+def test_a_nack_shows_and_is_answered_only_by_something_new(etcd, serve):
+    daemon = serve(WEB + API)
+    ads = Ads(daemon)
+    ads.ask(EDS, "web", "api")
+    ads.answer(ads.next(), error="I do not like it")
+    settles(lambda: daemon.status()["xds"]["clients"][0]["eds"]["nack"], "I do not like it")
+    etcd.put("svc/web/1", session("127.0.0.1:1"))
+    assert assignments(ads.answer(ads.next())) == {"api": [], "web": [1]}
+    settles(lambda: daemon.status()["xds"]["clients"][0]["eds"]["acks"], 1)
+    assert daemon.metric("discoverd_xds_nacks_total") == 1
+
+
+def test_endpoints_follow_each_change_of_clusters(serve):
+    daemon = serve()
+    ads = Ads(daemon)
+    for kind, names in ((CDS, []), (EDS, ["web"])):
+        ads.ask(kind, *names)
+        ads.answer(ads.next())
+    daemon.reload(WEB + API)
+    assert len(ads.next().resources) == 2
+    assert assignments(ads.next()) == {"web": []}
