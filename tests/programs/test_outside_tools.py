@@ -22,7 +22,9 @@ def test_a_real_milvus_history_through_curl_and_grpcurl(etcd, serve):
     roles, stored = list(daemon.status()["services"]), {}
     for event in events:
         stored[event["key"]] = event.get("value")
-        daemon.synced(etcd.transact({event["key"]: event.get("value")}))
+        revision = etcd.transact({event["key"]: event.get("value")})
+        if not event["key"].endswith("/id"):  # which is under no service's prefix
+            daemon.synced(revision)
         expected = {role: [] for role in roles}
         for key, value in sorted(stored.items()):
             if value and not key.endswith("/id"):

@@ -19,7 +19,7 @@ def browser(tmp_path):
     options = webdriver.ChromeOptions()
     options.binary_location = program("chromium")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync window-size=1200,900"
+    flags += " disable-component-update disable-sync window-size=1200,1100"
     flags += " no-sandbox" * (os.geteuid() == 0)
     for flag in (*flags.split(), "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"):
         options.add_argument(f"--{flag}")

@@ -53,8 +53,7 @@ class Etcd:
             f"--listen-client-urls={self.scheme}://{self.address}",
             f"--advertise-client-urls={self.scheme}://{self.address}",
             f"--listen-peer-urls=http://{self.peer}",
-            f"--initial-advertise-peer-urls=http://{self.advertised_peer}",
-            f"--initial-cluster={self.cluster or f'{self.name}=http://{self.peer}'}",
+            *self._membership,
             "--max-txn-ops=10000",
             *quick,
             *self.flags,
@@ -82,25 +81,31 @@ class Etcd:
     def thaw(self):
         self.child.send(signal.SIGCONT)
 
-    def wipe(self):
+    def wipe(self, wait=True):
         self.kill()
         shutil.rmtree(self.data)
-        self.start()
+        self.start(wait)
 
     def snapshot(self):
         path = self.data.with_suffix(".snapshot")
         self.ctl("snapshot", "save", path)
         return path
 
-    def restore(self, snapshot):
+    def restore(self, snapshot, wait=True):
         self.kill()
         shutil.rmtree(self.data)
         self.ctl(
             *("snapshot", "restore", snapshot, f"--data-dir={self.data}", f"--name={self.name}"),
-            f"--initial-cluster={self.name}=http://{self.peer}",
-            f"--initial-advertise-peer-urls=http://{self.peer}",
+            *self._membership,
         )
-        self.start()
+        self.start(wait)
+
+    @property
+    def _membership(self):
+        return (
+            f"--initial-advertise-peer-urls=http://{self.advertised_peer}",
+            f"--initial-cluster={self.cluster or f'{self.name}=http://{self.peer}'}",
+        )
 
     def ctl(self, *arguments):
         result = run(program("etcdctl"), f"--endpoints={self.address}", *arguments)
@@ -147,9 +152,8 @@ class Etcd:
     def revoke(self, lease):
         self.call(self.leases.LeaseRevoke, rpc.LeaseRevokeRequest(ID=lease))
 
-    def is_leader(self):
-        status = self.call(rpc.MaintenanceStub(self.channel).Status, rpc.StatusRequest())
-        return status.leader == status.header.member_id
+    def revision(self, timeout=30):
+        return self.call(self.kv.Range, rpc.RangeRequest(key=b"-"), timeout).header.revision
 
     def enable_auth(self, user, password, *prefixes):
         """Leave `user` able to use only the prefixes, and this client logged in as root."""
@@ -203,14 +207,17 @@ class Cluster:
     def put(self, key, value, avoid=None):
         """Write through whichever member has a quorum, and return the revision."""
 
+        return self.ask(lambda member: member.put(key, value, timeout=0.5), avoid)
+
+    def ask(self, question, avoid=None):
         def attempt():
             for member in self.members:
                 with suppress(grpc.RpcError):
                     if member is not avoid:
-                        return member.put(key, value, timeout=1)
+                        return [question(member)]
             return None
 
-        return until(attempt)
+        return until(attempt)[0]
 
     def close(self):
         for member, proxy in self.peers.items():

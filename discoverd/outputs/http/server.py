@@ -33,9 +33,9 @@ class _Dispatcher:
             if refusal is not None:
                 return refusal
         try:
-            handler = self._handlers.get(request.raw_path) or self._route(request)
             if request.method not in ("GET", "HEAD"):
                 return replies.refusal(405, "the API is read-only", {"Allow": "GET, HEAD"})
+            handler = self._handlers.get(request.raw_path) or self._route(request)
             return await handler(request)
         except Error as error:
             return replies.failure(error)

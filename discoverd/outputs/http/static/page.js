@@ -108,7 +108,7 @@ function showStatus() {
   fill("services", Object.entries(now.services).map(serviceRow));
   fill("consumers", now.consumers.map(consumerRow), "No consumer lately.");
   const changes = now.changes.slice(0, 10).map((change) => [
-    cell(new Date(change.version / 1000).toLocaleTimeString()),
+    cell(new Date(change.version / 1000).toLocaleTimeString("en-GB")),
     cell(change.service),
     cell(change.revision, "number"),
     cell(change.moves.join(", ")),
