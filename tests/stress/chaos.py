@@ -232,9 +232,7 @@ def main():
     late = False
     for (what, fault), seconds in sorted(chaos.timings.items()):
         late |= max(seconds) > LIMITS[what]
-        print(
-            f"{what} after {fault}: worst {max(seconds):.1f} s of {len(seconds)}"
-        )
+        print(f"{what} after {fault}: worst {max(seconds):.1f} s of {len(seconds)}")
     sys.exit(late)
 
 

@@ -1,0 +1,44 @@
+"""Runs discoverd beside real peers on loopback, and prints Markdown tables."""
+
+import os
+import resource
+import sys
+
+from discoverd import process
+
+process.tame_grpc()
+
+from bench import balancers, churn, fleet, footprint, latency, throughput, wide  # noqa: E402
+from bench.rig import LOAD_CORE, Rig, table  # noqa: E402
+
+TABLES = [
+    (
+        ["Work", "discoverd", "Peer", "Ratio", "Target", "Also measured"],
+        [throughput.polling, latency.one, latency.many, throughput.dns_srv, throughput.grpc_get],
+    ),
+    (None, [footprint.large, footprint.idle, churn.churn]),
+    (["Work", "Set of 100", "Set of 100,000"], [wide.by_size]),
+    (["Work", "Result"], [wide.shapes, wide.formats, wide.stalls, wide.commands, wide.million]),
+    (["Program", "Median", "Worst"], [balancers.balancers]),
+    (["Work", "Result"], [fleet.fleet, fleet.grpc_proxy]),
+]
+
+
+def main(wanted):
+    names = [section.__name__ for _, sections in TABLES for section in sections]
+    if set(wanted) - set(names):
+        sys.exit(f"sections: {' '.join(names)}")
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10_000), most))
+    os.sched_setaffinity(0, {LOAD_CORE})
+    for titles, sections in TABLES:
+        chosen = [section for section in sections if section.__name__ in (wanted or names)]
+        if chosen and titles:
+            print(f"\n{table(titles)}\n{table(['---'] * len(titles))}")
+        for section in chosen:
+            with Rig() as rig:
+                for row in section(rig):
+                    print(table(row), flush=True)
+
+
+main(sys.argv[1:])
