@@ -20,9 +20,9 @@ SECONDS = 8
 
 
 @contextmanager
-def flooding(etcd):
+def flooding(etcd, writers):
     with on(*CORES):
-        argv = sys.executable, "-m", "bench.flood", etcd.address, str(SECONDS)
+        argv = sys.executable, "-m", "bench.flood", etcd.address, str(SECONDS), str(writers)
         flood = subprocess.Popen(argv, stdout=subprocess.PIPE)
     with flood:
         flood.stdout.readline()
@@ -30,10 +30,15 @@ def flooding(etcd):
 
 
 def churn(rig):
+    for writers in (16, 64, 160):
+        yield from _under(rig, writers)
+
+
+def _under(rig, writers):
     etcd = rig.etcd(*CORES)
     fill(etcd, {"s": 1000})
     first = etcd.revision()
-    with flooding(etcd):
+    with flooding(etcd, writers):
         pass
     alone = (etcd.revision() - first) / SECONDS
 
@@ -48,7 +53,7 @@ def churn(rig):
 
     threading.Thread(target=read).start()
     first, used = etcd.revision(), cpu(daemon.child.pid)
-    with flooding(etcd) as flood:
+    with flooding(etcd, writers) as flood:
         while flood.poll() is None:
             started = time.perf_counter()
             probes.append((etcd.put("svc/s/probe", record(0, len(probes) + 1)), started))
@@ -57,13 +62,15 @@ def churn(rig):
     writes, used = etcd.revision() - first, cpu(daemon.child.pid) - used
     watch.cancel()
     lags = [arrivals[bisect_left(arrivals, (revision,))][1] - at for revision, at in probes]
-    assert daemon.set("s")["digest"] == rig.daemon(etcd.address, ["s"]).set("s")["digest"]
+    newcomer = rig.daemon(etcd.address, ["s"])
+    assert daemon.set("s")["digest"] == newcomer.set("s")["digest"]
+    newcomer.stop()
+    with flooding(etcd, writers):
+        polls = wrk(daemon.http, "/v1/services/s", "-d4s") / 4
     yield (
-        f"Lag at {writes / SECONDS:,.0f} puts/s, from the start of a write",
+        f"Lag under {writers} writers, {writes / SECONDS:,.0f} puts/s",
         f"p99 {ms(quantiles(lags, n=100)[98])}, median {ms(median(lags))}",
         *(f"etcd unwatched {alone:,.0f} puts/s", "", "p99 under 100 ms"),
-        f"{writes / used:,.0f} events per CPU-second",
+        f"{used / SECONDS:.0%} of a core; polled at {polls:,.0f}/s",
     )
-    with flooding(etcd):
-        polls = wrk(daemon.http, "/v1/services/s", "-d4s") / 4
-    yield "Poll that set of 1,000 meanwhile, all on two cores", f"{polls:,.0f}/s", "", "", "", ""
+    daemon.stop(), etcd.close()

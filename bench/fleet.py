@@ -95,7 +95,7 @@ def grpc_proxy(rig):
         )
         yield (
             f"Behind grpc-proxy, member {n + 1} of 3 frozen",
-            f"a write shows {shown}; the old set passes as fresh until {wrong_until - started:.1f} s",
+            f"a write shows {shown}; wrongly fresh until {wrong_until - started:.1f} s",
         )
         member.thaw()
         until(lambda: not daemon.set("s")["stale"], 60)

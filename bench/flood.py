@@ -1,4 +1,4 @@
-"""`python -m bench.flood ETCD SECONDS` writes single puts as fast as etcd takes them.
+"""`python -m bench.flood ETCD SECONDS WRITERS` writes single puts as fast as etcd takes them.
 
 A Python gRPC client is slower than etcd, so this speaks just enough HTTP/2 itself.
 """
@@ -12,7 +12,7 @@ from aetcd import rpc
 
 from bench.rig import record
 
-KEYS, IN_FLIGHT = 1000, 160  # that many requests fit HTTP/2's first flow-control window
+KEYS = 1000
 DATA, HEADERS, SETTINGS, PING, WINDOW_UPDATE = 0, 1, 4, 6, 8
 END_STREAM = ACK = 1
 END_HEADERS = 4
@@ -22,7 +22,8 @@ def frame(kind, flags, stream, payload=b""):
     return len(payload).to_bytes(3) + struct.pack("!BBI", kind, flags, stream) + payload
 
 
-def flood(address, seconds):
+def flood(address, seconds, writers):
+    assert writers <= 160  # that many requests fit HTTP/2's first flow-control window
     fields = {":method": "POST", ":scheme": "http", ":path": "/etcdserverpb.KV/Put"}
     fields |= {":authority": "etcd", "content-type": "application/grpc", "te": "trailers"}
     headers = b"".join(
@@ -41,7 +42,7 @@ def flood(address, seconds):
     sent, done, unread, deadline = 0, 0, b"", time.monotonic() + seconds
     while time.monotonic() < deadline and sent < 1_000_000:
         out = []
-        while sent - done < IN_FLIGHT:
+        while sent - done < writers:
             put, stream = puts[sent % len(puts)], 2 * sent + 1
             out.append(frame(HEADERS, END_HEADERS, stream, headers))
             out.append(frame(DATA, END_STREAM, stream, b"\0" + len(put).to_bytes(4) + put))
@@ -56,4 +57,4 @@ def flood(address, seconds):
 
 
 if __name__ == "__main__":
-    flood(sys.argv[1], float(sys.argv[2]))
+    flood(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))

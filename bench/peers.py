@@ -79,8 +79,8 @@ def nginx(rig):
         f"{k}_temp_path t;" for k in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     (rig.folder / "nginx.conf").write_text(
-        f"daemon off; pid pid; error_log stderr; events {{}} http {{ access_log off; {paths}"
-        f"keepalive_requests 1000000; server {{ listen {address}; root {rig.folder}; }} }}"
+        "daemon off; pid pid; error_log stderr; events {} http { access_log off; sendfile on;"
+        f"{paths} keepalive_requests 1000000; server {{ listen {address}; root {rig.folder}; }} }}"
     )
     child = rig.spawn(program("nginx"), "-p", ".", "-c", "nginx.conf")
     until(lambda: accepts(address))

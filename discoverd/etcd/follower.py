@@ -11,6 +11,7 @@ from aetcd import rpc
 
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Compacted, from_text
+from discoverd.etcd.flood import Gauge
 from discoverd.etcd.listing import read_span
 from discoverd.model import Batch, Record, Snapshot, Span
 
@@ -18,7 +19,7 @@ _key = attrgetter("key")
 
 
 class Follower:
-    """Serves one list and one watch. After any break a new follower starts from nothing."""
+    """Never resumes: each watch starts from a list that has replaced all it knew."""
 
     def __init__(self, connection: Connection, span: Span, inner: Sequence[Span]) -> None:
         """`inner` are the spans that share this watch; `span` covers them all."""
@@ -35,11 +36,12 @@ class Follower:
 
     async def snapshots(self) -> Iterator[Snapshot]:
         asked_at, records = time.monotonic(), []
+        modified = self.modified = {}
 
         def take(kvs: Sequence[Any]) -> None:
             for kv in kvs:
                 key = kv.key
-                self.modified[key] = kv.mod_revision
+                modified[key] = kv.mod_revision
                 records.append(Record(key, kv.value, kv.create_revision))
 
         header = await read_span(self.connection, self.span, take)
@@ -58,7 +60,7 @@ class Follower:
         create = rpc.WatchCreateRequest(
             key=self.span.start, range_end=self.span.end, start_revision=self.cursor
         )
-        request, listed = rpc.WatchRequest(create_request=create), self.cursor
+        request, listed, gauge = rpc.WatchRequest(create_request=create), self.cursor, Gauge()
         async with aclosing(self.connection.stream(self.connection.watch.Watch, request)) as stream:
             async for reply in stream:
                 # A refusal comes with `created` set too, and leaves the stream open.
@@ -66,8 +68,9 @@ class Follower:
                     if reply.compact_revision:
                         raise Compacted("the watch fell behind a compaction")
                     raise from_text(reply.cancel_reason or "etcd cancelled the watch")
-                for batch in self._batches(reply.events, listed):
+                for batch in self._batches(events := reply.events, listed):
                     emit(batch)
+                gauge.check(len(events), reply.header.revision - self.cursor, len(self.modified))
 
     def _batches(self, events: Sequence[Any], listed: int) -> Iterable[Batch]:
         batches: dict[Span, Batch] = {}

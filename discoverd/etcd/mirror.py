@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import structlog
@@ -15,6 +17,7 @@ from discoverd.etcd.audit import Diverged, audit
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.endpoints import Endpoints
 from discoverd.etcd.errors import Compacted, Denied, EtcdError
+from discoverd.etcd.flood import Flooded, list_until_calm
 from discoverd.etcd.follower import Follower
 from discoverd.model import Batch, Lost, Proof, Snapshot, Span
 
@@ -137,14 +140,23 @@ class Mirror:
                 await asyncio.sleep(backoff.next())
 
     async def _follow(self, follower: Follower) -> None:
-        async with self._lists:
-            for snapshot in await follower.snapshots():
-                await self._sink.replace(snapshot)
-                del snapshot  # or this frame would keep its records for as long as the watch lasts
+        await self._list(follower)
         if follower.span in self._refused:
             self._refused.remove(follower.span)
             self._replan.set()
+        while True:
+            with suppress(Flooded):
+                await self._watch(follower)
+            log.info("too many writes for a watch; listing", prefix=follower.span.start.decode())
+            await list_until_calm(follower, partial(self._list, follower))
+
+    async def _list(self, follower: Follower) -> None:
+        async with self._lists:
+            for snapshot in await follower.snapshots():
+                await self._sink.replace(snapshot)
         self._cluster = follower.cluster
+
+    async def _watch(self, follower: Follower) -> None:
         self._watching.add(follower)
         try:
             await tasks.race(

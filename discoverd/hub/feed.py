@@ -170,7 +170,8 @@ class Feed:
                 self._report(service, service.apply(batch.changes, batch.revision))
 
     def _prove(self, service: Service, asked_at: float) -> None:
-        service.proved_at, service.fresh_until = asked_at, asked_at + FRESH_FOR
+        service.proved_at = max(asked_at, service.proved_at or asked_at)
+        service.fresh_until = service.proved_at + FRESH_FOR
         self._hub.set_stale(service, monotonic() >= service.fresh_until)
 
     def _report(self, service: Service, outcome: Outcome) -> None:

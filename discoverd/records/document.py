@@ -2,15 +2,18 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import accumulate
 from sys import intern
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 
 from discoverd.errors import Invalid, quoted
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 MAX_DEPTH = 200  # go-micro's method schemas, the deepest known, stay under 20
 
@@ -20,21 +23,45 @@ NO_LABELS: dict[str, str] = {}
 
 # Numbers keep their text: version 2.10 is not 2.1.
 _decode = msgspec.json.Decoder(float_hook=str).decode
+_encode = msgspec.json.Encoder().encode
 _NOT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "": False}
 
 
 def load(value: bytes) -> dict[str, Any]:
     """Decode a JSON object, with its field names in lower case."""
-    if len(value) > 2 * MAX_DEPTH and value.count(b"{") + value.count(b"[") > MAX_DEPTH:
+    _check_depth(value)
+    return fields(_json(value.removeprefix(BOM_UTF8)), "the record")
+
+
+def loader(shape: type[S]) -> Callable[[bytes], S]:
+    """Like `load`, into a struct. A record that spells its fields alike is read much sooner."""
+    decode_exact = msgspec.json.Decoder(shape, float_hook=str).decode
+
+    def load_shape(value: bytes) -> S:
+        if len(value) > 2 * MAX_DEPTH:
+            _check_depth(value)
+        try:
+            return decode_exact(value)
+        except ValueError:
+            document = load(value)
+            return shape(*(document.get(name.lower()) for name in shape.__struct_fields__))
+
+    return load_shape
+
+
+def _check_depth(value: bytes) -> None:
+    if value.count(b"{") + value.count(b"[") > MAX_DEPTH:
         steps = (1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", value))
         if max(accumulate(steps), default=0) > MAX_DEPTH:
             raise Invalid(f"the record nests deeper than {MAX_DEPTH} levels")
+
+
+def _json(value: bytes) -> Any:
     try:
-        document = _decode(value.removeprefix(BOM_UTF8))
+        return _decode(value)
     except ValueError as error:
         raise Invalid(f"not valid JSON ({error})" if value else "the value is empty") from None
-    return fields(document, "the record")
 
 
 def fields(value: Any, name: str) -> dict[str, Any]:
@@ -83,17 +110,18 @@ def flag(value: Any, name: str) -> bool:
 
 def labels(value: Any, name: str) -> dict[str, str]:
     """Return labels sorted by name, for the digest. Instances share the result: never change it."""
-    if value is None:
-        return NO_LABELS
-    if type(value) is not dict:
-        raise Invalid(f"{name} must be a JSON object")
-    return _labels(msgspec.json.encode(value))
+    return _labels(_encode(value), name)
 
 
 @lru_cache(maxsize=256)
-def _labels(encoded: bytes) -> dict[str, str]:
+def _labels(encoded: bytes, field: str) -> dict[str, str]:
+    given = _json(encoded)
+    if given is None:
+        return NO_LABELS
+    if type(given) is not dict:
+        raise Invalid(f"{field} must be a JSON object")
     found: dict[str, str] = {}
-    for name, value in _decode(encoded).items():
+    for name, value in given.items():
         if isinstance(value, list | dict):
             value = msgspec.json.encode(value, order="sorted").decode()
         if value is not None:

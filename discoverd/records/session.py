@@ -1,15 +1,42 @@
 """Milvus's session record, which `discoverd register` writes too."""
 
+from typing import Any
+
+from msgspec import Raw, Struct
+
 from discoverd.config.schema import ServiceConfig
-from discoverd.records.document import Parsed, flag, labels, load, required, text
+from discoverd.records.document import Parsed, flag, labels, loader, required, text
+
+_NULL = Raw(b"null")
+
+
+class _Session(Struct, gc=False, forbid_unknown_fields=True):
+    Address: Any = None
+    ServerID: Any = None
+    Version: Any = None
+    Stopping: Any = None
+    ServerLabels: Raw = _NULL
+    # Unused. A record with a field that is not listed reads the same, only more slowly.
+    ServerName: Raw = _NULL
+    Exclusive: Raw = _NULL
+    TriggerKill: Raw = _NULL
+    IndexEngineVersion: Raw = _NULL
+    ScalarIndexEngineVersion: Raw = _NULL
+    IndexNonEncoding: Raw = _NULL
+    LeaseID: Raw = _NULL
+    HostName: Raw = _NULL
+    EnableDisk: Raw = _NULL
+
+
+_load = loader(_Session)
 
 
 def read(value: bytes, _config: ServiceConfig) -> Parsed:
-    get = load(value).get
+    session = _load(value)
     return (
-        required(get("address"), "Address"),
-        text(get("serverid"), "ServerID"),
-        text(get("version"), "Version"),
-        flag(get("stopping"), "Stopping"),
-        labels(get("serverlabels"), "ServerLabels"),
+        required(session.Address, "Address"),
+        text(session.ServerID, "ServerID"),
+        text(session.Version, "Version"),
+        flag(session.Stopping, "Stopping"),
+        labels(session.ServerLabels, "ServerLabels"),
     )

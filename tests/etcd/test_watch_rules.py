@@ -9,7 +9,7 @@ from contextlib import aclosing, asynccontextmanager
 import pytest
 
 from discoverd.config.schema import EtcdConfig
-from discoverd.etcd import listing
+from discoverd.etcd import flood, listing
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Compacted, Denied, EtcdError
 from discoverd.etcd.follower import Follower
@@ -59,7 +59,16 @@ async def watch_fails(follower, kind, match=None, meanwhile=None):
         await asyncio.wait_for(watch, PATIENCE)
 
 
-async def test_catch_up_moves_the_cursor_by_events_not_by_headers(etcd):
+async def test_a_long_backlog_ends_the_watch(etcd):
+    async with following(etcd.address) as follower:
+        await listed(follower)
+        for _ in range(1100):
+            etcd.put("svc/1", "x")
+        await watch_fails(follower, flood.Flooded)
+
+
+async def test_catch_up_moves_the_cursor_by_events_not_by_headers(etcd, monkeypatch):
+    monkeypatch.setattr(flood, "CATCH_UP_BATCH", 10**6)
     async with following(etcd.address) as follower:
         await listed(follower)
         last = [etcd.put(f"svc/{n}", "x") for n in range(2500)][-1]

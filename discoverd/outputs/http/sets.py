@@ -15,6 +15,7 @@ from discoverd.hub.receipts import describe
 from discoverd.hub.watcher import Watcher
 from discoverd.model import Instance
 from discoverd.outputs.http import replies
+from discoverd.outputs.http.canned import Canned
 from discoverd.outputs.http.query import DEFAULT_WAIT, Query
 
 KEEPALIVE = 15.0  # between comments on a quiet event stream, so proxies leave it open
@@ -24,6 +25,7 @@ class Body(NamedTuple):
     data: bytes
     etag: str
     headers: dict[str, str]
+    canned: Canned
 
 
 def as_json(view: View) -> Body:
@@ -47,7 +49,7 @@ def _body(view: View, data: bytes, content_type: str) -> Body:
     # A stale set has a tag of its own, so a conditional poller sees the recovery too.
     etag = f'"{view.digest}-stale"' if view.service.stale else f'"{view.digest}"'
     headers = {"Content-Type": content_type, "ETag": f"W/{etag}", "Cache-Control": "no-cache"}
-    return Body(data, etag, headers)
+    return Body(data, etag, headers, Canned(data, headers))
 
 
 def _with_age(context: Context, view: View, data: bytes) -> bytes:
@@ -71,8 +73,8 @@ class SetRoute:
         if query.after is not None or query.wait is not None:
             await self._wait(request, view)
         hub.require(view, query.max_stale)
-        data, etag, headers = hub.cached(view, self._render)
-        if request.method == "GET":
+        data, etag, headers, canned = hub.cached(view, self._render)
+        if is_get := request.method == "GET":
             self._context.receipts.polled(
                 request.remote, request.headers.get("User-Agent", ""), view
             )
@@ -84,6 +86,8 @@ class SetRoute:
             )
         if (tags := request.headers.get("If-None-Match")) and (etag in tags or tags == "*"):
             return web.Response(status=304, headers=headers)
+        if is_get and canned.suits(request):
+            return canned
         return web.Response(body=data, headers=headers)
 
     async def _wait(self, request: web.BaseRequest, view: View) -> None:

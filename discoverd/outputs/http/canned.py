@@ -1,0 +1,68 @@
+"""A reply whose bytes are put together once and then written to every poller.
+
+Building the same headers for each request is half of aiohttp's time on a small reply.
+"""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+from typing import BinaryIO
+
+from aiohttp import HttpVersion11, web
+
+# Past this size copying dominates, and from a memory file the kernel sends without a copy.
+# Making one costs two copies, so a reply must first prove popular.
+ZERO_COPY_BYTES = 64 << 10
+ZERO_COPY_USES = 16
+
+
+class Canned(web.StreamResponse):
+    keep_alive = True
+
+    def __init__(self, body: bytes, headers: dict[str, str]) -> None:
+        super().__init__()
+        fields = headers | {"Content-Length": str(len(body))}
+        lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        self._parts = f"HTTP/1.1 200 OK\r\n{lines}\r\n".encode(), body
+        self._large = len(body) >= ZERO_COPY_BYTES and sys.platform == "linux"
+        self._size = sum(map(len, self._parts))
+        self._uses = 0
+        self._file: BinaryIO | None = None
+
+    @staticmethod
+    def suits(request: web.BaseRequest) -> bool:
+        return request.keep_alive and request.version == HttpVersion11
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        transport = request.transport
+        if transport is None or transport.is_closing():
+            raise ConnectionResetError
+        head, body = self._parts
+        if self._large and (sent := self._send_file(transport)):
+            if sent < self._size:
+                transport.writelines((head[sent:], memoryview(body)[max(0, sent - len(head)) :]))
+        else:
+            transport.writelines(self._parts)
+        if transport.get_write_buffer_size():
+            await request.writer.drain()
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+    def _send_file(self, transport: asyncio.Transport) -> int:
+        """Return how many bytes the socket took."""
+        self._uses += 1
+        with suppress(OSError):  # a full socket, or no descriptor to spare
+            if self._uses == ZERO_COPY_USES:
+                file = os.fdopen(
+                    os.memfd_create("reply"), "wb"
+                )  # closed when this reply is dropped
+                file.writelines(self._parts)
+                file.flush()
+                self._file = file
+            busy = transport.get_write_buffer_size() or transport.get_extra_info("sslcontext")
+            if self._file and not busy:
+                socket = transport.get_extra_info("socket").fileno()
+                return os.sendfile(socket, self._file.fileno(), 0, self._size)
+        return 0
