@@ -135,6 +135,8 @@ class Daemon:
 
 
 def _tune_process() -> None:
+    # Requests and records leave few cycles, and by default each 700 objects start a collection.
+    gc.set_threshold(20_000)
     # The usual soft limit of 1,024 descriptors would be reached long before `limits.watchers`.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

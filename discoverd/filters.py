@@ -31,6 +31,8 @@ class Filter(NamedTuple):
     def checker(self) -> Callable[[Instance], Skip | None]:
         """Return the function that says why an instance is out, or None if it is in."""
         check_version = _version_check(self.min_version, self.version)
+        if self[:3] == NO_FILTER[:3]:
+            return lambda _instance: None
         labels = [
             (name, value, Skip(Kind.FILTERED, f"label {quoted(name)} is not {quoted(value)}"))
             for name, value in self.labels

@@ -1,5 +1,8 @@
 """What the services on the gRPC port share: status codes for our errors, and who is calling."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
@@ -19,6 +22,16 @@ _CODES = {
 
 async def abort(call: Call, error: Error) -> NoReturn:
     await call.abort(_CODES[type(error)], str(error))
+
+
+@asynccontextmanager
+async def streaming(call: Call) -> AsyncIterator[None]:
+    try:
+        yield
+    except Error as error:
+        await abort(call, error)
+    except grpc.aio.InternalError:  # a write to a client that has gone, which is no fault
+        raise asyncio.CancelledError from None
 
 
 def caller(call: Call) -> tuple[str | None, str]:

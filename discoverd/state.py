@@ -17,6 +17,7 @@ from discoverd.tasks import wait_for_event
 
 FILE = "records"
 MIN_GAP = 0.25
+LISTING = 2.0  # while services are still being listed, saving would only slow them down
 REFRESH = 30.0  # an unchanged state is saved again this often, to record that it was still fresh
 CLOCK_SLACK = 60.0  # state from further in the future than this has an age that nobody knows
 
@@ -57,7 +58,10 @@ class Saver:
         while True:
             # A large state is saved less often, to keep its share of the machine small.
             await wait_for_event(self._dirty, max(REFRESH, 1000 * cost))
+            if not self._hub.ready:
+                await asyncio.sleep(LISTING)
             started = monotonic()
+            self._dirty.clear()
             await self.save()
             cost = min(monotonic() - started, 1.0)
             await asyncio.sleep(max(MIN_GAP, 20 * cost))

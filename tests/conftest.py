@@ -66,6 +66,7 @@ def serve(request, tmp_path):
         if daemon.child:
             print(daemon.log[-5000:])
             assert "Traceback" not in daemon.log
+            assert not daemon.logged("library warning")
 
 
 @pytest.fixture

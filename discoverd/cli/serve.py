@@ -1,6 +1,7 @@
 """The commands that run or validate a daemon: serve, check and demo."""
 
 import os
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,10 @@ _sources = together(
 )
 def serve(log_level: str, **flags: Any) -> None:
     """Run the daemon. SIGHUP reloads its config."""
+    # Until the daemon has its own handlers: it has nothing to save, and no config to reload.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    signal.signal(signal.SIGHUP, lambda *_: None)
+
     import uvloop
 
     from discoverd import logs

@@ -20,18 +20,21 @@ class Diverged(EtcdError):
     """The follower's copy differs from etcd. A new list repairs it."""
 
 
-async def audit(follower: Follower, config: EtcdConfig, etcd_revision: Callable[[], int]) -> None:
-    """Never returns: raises `Diverged` at the first difference."""
+async def audit(
+    follower: Follower, config: EtcdConfig, passing: Callable[[int], Awaitable[int]]
+) -> None:
+    """Never returns: raises `Diverged` at the first difference.
+
+    `passing(n)` waits until etcd's revision is above n, and returns it.
+    """
 
     async def repeat(check: Callable[[Follower], Awaitable[None]], interval: float) -> None:
         checked = follower.cursor
         while True:
             await asyncio.sleep(jittered(max(interval - GRACE, interval / 2)))
             # While nothing at all is written to etcd, there is no event to lose.
-            while (revision := max(etcd_revision(), follower.cursor)) <= checked:
-                await asyncio.sleep(min(interval, GRACE))
+            checked = await passing(checked)
             await check(follower)
-            checked = revision
 
     await race(
         repeat(_check_count_and_newest, config.audit_interval),

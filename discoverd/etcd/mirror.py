@@ -48,6 +48,7 @@ class Mirror:
         self._refused: set[Span] = set()
         self._relist: set[Span] = set()
         self._replan = asyncio.Event()
+        self._moved = asyncio.Event()
         self._lists = asyncio.Semaphore(CONCURRENT_LISTS)
         self._watching: set[Follower] = set()
         self._url: str | None = None
@@ -161,10 +162,15 @@ class Mirror:
         try:
             await tasks.race(
                 follower.watch(self._sink.apply),
-                audit(follower, self._config, lambda: self._revision),
+                audit(follower, self._config, self._passing),
             )
         finally:
             self._watching.remove(follower)
+
+    async def _passing(self, revision: int) -> int:
+        while self._revision <= revision:
+            await self._moved.wait()
+        return self._revision
 
     async def _probe(self, connection: Connection) -> None:
         """Prove freshness with a linearizable read. An isolated member fakes watch progress."""
@@ -187,7 +193,10 @@ class Mirror:
                 follower.cluster != header.cluster_id for follower in cursors
             ):
                 raise EtcdError("etcd was restored or replaced")
-            self._revision = header.revision
+            if header.revision > self._revision:
+                self._revision = header.revision
+                self._moved.set()
+                self._moved.clear()
             proven = [span for f in cursors if f in self._watching for span in f.inner]
             self._sink.prove(Proof(proven, header.revision, asked_at))
 

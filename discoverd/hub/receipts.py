@@ -41,13 +41,25 @@ class Receipts:
         self._departed: dict[str, tuple[float, Consumer]] = {}
         self._overflowed_at = -math.inf
 
-    def polled(self, peer: object, agent: str, view: View | None, has: int | None = None) -> None:
-        """Note that a poller was given the view, or with None every service."""
+    def poll(self, peer: object, agent: str, view: View, max_stale: float | None) -> None:
+        """`Hub.require`, for a poller that will be given the view if that passes."""
+        has = None
+        try:
+            self._hub.require(view, max_stale)
+            has = self._hub.clock.last
+        finally:
+            self.polled(peer, agent, view, has)
+
+    def polled(self, peer: object, agent: str, view: View | None, has: int | None) -> None:
+        """Note a poll of the view, or with None of every service.
+
+        `has` is None if it failed. That poller goes on with its old set, so it still counts.
+        """
         key = (peer, agent[:200], view)
         if len(self._polls) >= MAX_RECENT and key not in self._polls:
             self._overflowed_at = monotonic()
         else:
-            self._polls[key] = (monotonic(), self._hub.clock.last if has is None else has)
+            self._polls[key] = (monotonic(), has or self._polls.get(key, (0, 0))[1])
 
     def disconnected(self, watcher: Watcher) -> None:
         """An xDS client that loses its stream goes on routing, so it counts for one more window."""

@@ -1,4 +1,4 @@
-"""Turns a view into dialable endpoints: host names resolved, and each address once."""
+"""Resolves the host names in a view, off the request path, and keeps them current."""
 
 import asyncio
 import socket
@@ -13,6 +13,7 @@ from discoverd import address
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
 from discoverd.errors import Unavailable
+from discoverd.hub.endpoints import ByAddress, Endpoint, Endpoints, by_address
 from discoverd.hub.hub import Hub
 from discoverd.model import Instance
 
@@ -22,20 +23,6 @@ PATIENCE = 1.0  # how long a new name may hold back an update
 Lookup = Callable[[str], Awaitable[list[str]]]
 
 _threads = ThreadPoolExecutor(32)  # its own, so that slow names delay nothing else
-
-
-class Endpoint(NamedTuple):
-    ip: str
-    port: int
-    instance: Instance
-
-    @property
-    def ready(self) -> bool:
-        return self.instance.state == "ready"
-
-    @property
-    def address(self) -> str:
-        return address.join(self.ip, self.port)
 
 
 class _Name:
@@ -69,14 +56,14 @@ class Resolver:
             timeout = max(name.wait_until for name in new) - monotonic()
             await asyncio.wait([name.lookup for name in new if name.lookup], timeout=timeout)
 
-    async def endpoints(self, view: View) -> list[Endpoint]:
-        """The view's endpoints as of the return. Callers share the list: never change it."""
+    async def endpoints(self, view: View) -> Endpoints:
+        """The view's endpoints as of the return. Callers share the result: never change it."""
         await self.settle(view)
         self._hub.require(view)
         endpoints = self._hub.cached(view, self._resolve)
         if view.service not in self._answered:
             # Starting while DNS is down must not empty a load balancer.
-            if not endpoints and not all(name.decided for name in self._names_in(view)):
+            if not endpoints.ready and not all(name.decided for name in self._names_in(view)):
                 raise Unavailable(f"the host names of {view.service.name!r} are not resolved yet")
             self._answered.add(view.service)
         return endpoints
@@ -126,27 +113,30 @@ class Resolver:
             for service in self._users.get(host, ()):
                 self._hub.notify_resolved(service)
 
-    def _resolve(self, view: View) -> list[Endpoint]:
-        found: dict[tuple[str, int], Endpoint] = {}
-        hosts = self._hub.cached(view, _hosts)
-        for page in view.members.render(_unresolved):
-            for each in page:
-                ips = self._name(each.ip, view.service).ips if each.ip in hosts else None
-                for endpoint in (each,) if ips is None else (each._replace(ip=ip) for ip in ips):
-                    first = found.setdefault(endpoint[:2], endpoint)
-                    if first is not endpoint and endpoint.ready and not first.ready:
-                        found[endpoint[:2]] = endpoint
-        return list(found.values())
+    def _resolve(self, view: View) -> Endpoints:
+        pages = view.members.render(_page)
+        named = by_address(
+            Endpoint.at(ip, each.port, each.instance)
+            for page in pages
+            for each in page.named
+            for ip in self._name(each.ip, view.service).ips
+        )
+        return ByAddress.merged([*(page.literal for page in pages), named])
 
 
-def _unresolved(instances: list[Instance]) -> list[Endpoint]:
-    return [Endpoint(*address.split(instance.address), instance) for instance in instances]
+class _Page(NamedTuple):
+    literal: Endpoints
+    named: list[Endpoint]  # with the host name in place of the IP address
+
+
+def _page(instances: list[Instance]) -> _Page:
+    literal: list[Endpoint] = []
+    named: list[Endpoint] = []
+    for instance in instances:
+        endpoint = Endpoint(instance.address, *address.split(instance.address), instance)
+        (literal if address.is_ip(endpoint.ip) else named).append(endpoint)
+    return _Page(by_address(literal), named)
 
 
 def _hosts(view: View) -> set[str]:
-    return set().union(*view.members.render(_page_hosts))
-
-
-def _page_hosts(instances: list[Instance]) -> set[str]:
-    hosts = (address.split(instance.address)[0] for instance in instances)
-    return {host for host in hosts if not address.is_ip(host)}
+    return {each.ip for page in view.members.render(_page) for each in page.named}

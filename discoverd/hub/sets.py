@@ -1,11 +1,9 @@
 """The parts of an address set that several outputs publish alike."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from discoverd.catalog.view import View
 from discoverd.hub.hub import Hub
-from discoverd.model import Instance
 
 
 def header(view: View) -> dict[str, Any]:
@@ -29,8 +27,3 @@ def age(hub: Hub, view: View) -> dict[str, Any]:
 def identity(view: View) -> tuple[str, bool]:
     """What a stream compares with its last delivery, to know whether another is owed."""
     return view.digest, view.service.stale
-
-
-def ready_addresses(instances: Iterable[Instance]) -> list[str]:
-    """Each once, in the order of their first keys."""
-    return list(dict.fromkeys([each.address for each in instances if each.state == "ready"]))

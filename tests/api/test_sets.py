@@ -1,6 +1,8 @@
 """The main job, seen over HTTP and gRPC at once."""
 
 import json
+import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -173,3 +175,17 @@ def test_bad_requests_name_their_cause(serve):
         reply = daemon.get(path)
         assert (reply.status, cause in reply.json["error"]) == (status, True), reply.text
     assert daemon.get("/v1/services/web", method="POST").status == 405
+
+
+def test_a_large_popular_reply_arrives_intact_however_it_is_asked_for(etcd, serve):
+    etcd.load({f"svc/web/{n}": session(A) for n in range(3000)})
+    daemon = serve()
+    body = daemon.get("/v1/services/web").text.encode()
+    request = b"%s /v1/services/web HTTP/1.%d\r\nHost: localhost\r\n\r\n"
+    with socket.create_connection(daemon.http.split(":")) as link:
+        # More than the socket's buffers take, and then an HTTP/1.0 request, which closes it.
+        link.sendall(request % (b"GET", 1) * 60 + request % (b"HEAD", 1) + request % (b"GET", 0))
+        replies = re.split(
+            rb"HTTP/1\.. 200 OK\r\n.*?\r\n\r\n", link.makefile("rb").read(), flags=re.S
+        )
+    assert replies == [b"", *[body] * 60, b"", body]

@@ -50,3 +50,16 @@ def test_a_reader_that_stalls_through_a_compaction_ends_up_right(etcd, serve):
     daemon.child.send(signal.SIGCONT)
     etcd.put("svc/web/last", session("a:1"))
     until(lambda: len(daemon.set()["instances"]) == 601)
+
+
+def test_lists_take_over_from_a_watch_with_a_backlog_and_hand_back(etcd, serve):
+    daemon = serve()
+    daemon.child.send(signal.SIGSTOP)
+    for n in range(3000):
+        etcd.put(f"svc/web/{n % 50}", session(f"a:{n + 1}", Padding="x" * 10_000))
+    daemon.child.send(signal.SIGCONT)
+    settles(lambda: set(daemon.addresses()), {f"a:{n}" for n in range(2951, 3001)})
+    assert daemon.logged("too many writes for a watch; listing")
+    settles(lambda: daemon.status()["etcd"]["watches"], 1)
+    daemon.synced(etcd.delete("svc/web/0"))
+    assert len(daemon.addresses()) == 49

@@ -97,3 +97,13 @@ def test_a_failing_hook_is_a_laggard(etcd, serve):
     assert receipt(daemon)["laggards"] == ["hook lb"]
     (daemon.folder / "ok").touch()
     until(lambda: receipt(daemon)["drained"])
+
+
+@pytest.mark.parametrize("path", ["/v1/services/web", "/v1/traefik", "/v1/prometheus"])
+def test_a_poller_that_was_turned_away_counts(etcd, serve, path):
+    etcd.put("svc/web/1", DRAINING)
+    etcd.kill()
+    daemon = serve(SHORT.format("1h"), ready=False)
+    assert daemon.get(path, headers={"User-Agent": "lb"}).status == 503
+    etcd.start()
+    settles(lambda: receipt(daemon)["laggards"], ["poller 127.0.0.1 lb"])

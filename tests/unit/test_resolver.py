@@ -35,7 +35,8 @@ class World:
         return answer if answer is not None else await asyncio.Future()
 
     async def endpoints(self):
-        return [(e.address, e.ready) for e in await self.resolver.endpoints(self.hub.view("s"))]
+        found = await self.resolver.endpoints(self.hub.view("s"))
+        return [(a, True) for a in found.ready] + [(a, False) for a in found.draining]
 
 
 async def test_each_address_comes_once_and_bad_names_block_nothing():

@@ -6,7 +6,7 @@ for 500 records, and each reply here needs them in a new order.
 
 import random
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dns import flags, rcode, rdataclass, rdatatype
@@ -28,7 +28,9 @@ class Entry(NamedTuple):
 
 class Answer(NamedTuple):
     code: rcode.Rcode
-    entries: Sequence[Entry] = ()
+    size: int = 0
+    # Entries are made on demand, since few of a large set fit into a reply.
+    entry: Callable[[int], Entry] = lambda _: Entry(b"")
     authority: bytes = b""
 
 
@@ -60,21 +62,21 @@ class Replies:
         limit = TCP_SIZE if tcp else min(max(query.payload if self._opt else 0, 512), MAX_UDP_SIZE)
         fixed = 12 + len(self._question) + len(answer.authority) + len(self._opt)
         self._room = limit - fixed
-        size = min(limit, fixed + sum(len(a) + len(b) for a, b in answer.entries[:5000]))
-        self._count = max(1, min(len(answer.entries), ROTATION_BYTES // size))
+        size = min(limit, fixed + answer.size * sum(map(len, answer.entry(0))))
+        self._count = max(1, min(answer.size, ROTATION_BYTES // size))
         self.bytes = size * self._count
 
     def __iter__(self) -> Iterator[bytes]:
-        total = len(self._answer.entries)
+        total = self._answer.size
         first = random.randrange(total or 1)
         return (self._from(first + n * total // self._count) for n in range(self._count))
 
     def _from(self, start: int) -> bytes:
-        entries, authority = self._answer.entries, self._answer.authority
+        _, total, entry_at, authority = self._answer
         room, answers, additional = self._room, [], []
         # A truncated reply still carries what fits: HAProxy does not retry over TCP.
-        for index in range(start, start + len(entries)):
-            entry = entries[index % len(entries)]
+        for index in range(start, start + total):
+            entry = entry_at(index % total)
             room -= len(entry.answer) + len(entry.additional)
             if room < 0:
                 break

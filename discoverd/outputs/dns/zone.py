@@ -6,19 +6,21 @@ HEX-PORT.NAME.discoverd.   the A or AAAA of one SRV target
 """
 
 import struct
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from ipaddress import ip_address
-from itertools import chain
+from typing import cast
 
 import dns.name
 import dns.rdata
 from dns import rcode, rdataclass, rdatatype
 from dns.rdatatype import RdataType
 
+from discoverd import address
 from discoverd.catalog.service import Service
 from discoverd.errors import Error
 from discoverd.hub.context import Context
-from discoverd.hub.resolver import Endpoint
+from discoverd.hub.endpoints import Endpoint
 from discoverd.outputs.dns.wire import QUESTION, TTL, Answer, Entry, record
 
 ORIGIN = dns.name.from_text("discoverd.")
@@ -52,7 +54,7 @@ class Zone:
             return Answer(rcode.REFUSED), None
         text = name.relativize(ORIGIN).to_text().lower()
         if text == "@" and kind == rdatatype.SOA:
-            return Answer(rcode.NOERROR, [Entry(_SOA)]), None
+            return Answer(rcode.NOERROR, 1, lambda _: Entry(_SOA)), None
         services = {name.lower(): each for name, each in self._context.hub.services.items()}
         service: Service | None
         if text in services:
@@ -72,43 +74,63 @@ class Zone:
             endpoints = await self._context.resolver.endpoints(service.whole)
         except Error:
             return Answer(rcode.SERVFAIL), None
-        cache = service.whole.cache
-        if Zone not in cache:
-            cache[Zone] = _records(service.name.lower(), [e for e in endpoints if e.ready])
-        if label not in cache[Zone]:
-            return _NO_NAME, service
-        by_kind = cache[Zone][label]
-        entries = [*chain(*by_kind.values())] if kind == rdatatype.ANY else by_kind.get(kind)
-        return Answer(rcode.NOERROR, entries) if entries else _NO_DATA, service
+        return _about(service, endpoints.ready, label, kind), service
 
 
-def _records(service: str, ready: list[Endpoint]) -> dict[str, dict[RdataType, list[Entry]]]:
-    """Each name's records by type. "" is the service's own name, and "_" its SRV name."""
-    parent = dns.name.from_text(service, ORIGIN).to_wire() or b""
-    names: dict[str, dict[RdataType, list[Entry]]] = {}
-    srv, addresses = [], {}
-    for endpoint in ready:
-        label, kind, address, target = _target(parent, endpoint.ip, endpoint.port)
-        names[label] = {kind: [address]}
-        addresses[address] = kind
-        srv.append(target)
-    names["_"] = {rdatatype.SRV: srv or [_PLACEHOLDER]}
-    names[""] = {
-        k: [a for a in addresses if addresses[a] == k] for k in (rdatatype.A, rdatatype.AAAA)
-    }
-    return names
+def _about(service: Service, ready: dict[str, Endpoint], label: str, kind: RdataType) -> Answer:
+    """`label` is "" for the service's own name, "_" for its SRV name, or a target's."""
+    if label == "_":
+        if kind not in (rdatatype.SRV, rdatatype.ANY):
+            return _NO_DATA
+        parent = dns.name.from_text(service.name.lower(), ORIGIN).to_wire() or b""
+        targets = _shared(service, label, lambda: list(ready))
+        if not targets:
+            return Answer(rcode.NOERROR, 1, lambda _: _PLACEHOLDER)
+        return Answer(rcode.NOERROR, len(targets), lambda n: _srv(parent, targets[n]))
+
+    def addresses(endpoints: Iterable[Endpoint]) -> list[str]:
+        ips = dict.fromkeys([each.ip for each in endpoints])
+        return [ip for ip in ips if kind in (_kind(ip), rdatatype.ANY)]
+
+    if not label:
+        is_address = kind in (rdatatype.A, rdatatype.AAAA, rdatatype.ANY)
+        ips = _shared(service, kind, lambda: addresses(ready.values())) if is_address else []
+    elif target := ready.get(_target_address(label)):
+        ips = addresses([target])
+    else:
+        return _NO_NAME
+    return Answer(rcode.NOERROR, len(ips), lambda n: _address(ips[n])) if ips else _NO_DATA
 
 
-@lru_cache(maxsize=1 << 17)
-def _target(parent: bytes, ip: str, port: int) -> tuple[str, RdataType, Entry, Entry]:
+def _shared(service: Service, key: object, build: Callable[[], list[str]]) -> list[str]:
+    cache = service.whole.cache
+    if (Zone, key) not in cache:
+        cache[Zone, key] = build()
+    return cast(list[str], cache[Zone, key])
+
+
+def _kind(ip: str) -> RdataType:
+    return rdatatype.AAAA if ":" in ip else rdatatype.A
+
+
+@lru_cache(maxsize=1 << 14)
+def _address(ip: str) -> Entry:
+    return Entry(record(QUESTION, _kind(ip), ip_address(ip).packed))
+
+
+@lru_cache(maxsize=1 << 14)
+def _srv(parent: bytes, where: str) -> Entry:
+    ip, port = address.split(where)
     packed = ip_address(ip).packed
-    kind = rdatatype.A if len(packed) == 4 else rdatatype.AAAA
-    label = f"{packed.hex()}-{port}"
-    target = bytes([len(label)]) + label.encode() + parent
+    label = f"{packed.hex()}-{port}".encode()
+    target = bytes([len(label)]) + label + parent
     srv = record(QUESTION, rdatatype.SRV, struct.pack("!HHH", 0, WEIGHT, port) + target)
-    return (
-        label,
-        kind,
-        Entry(record(QUESTION, kind, packed)),
-        Entry(srv, record(target, kind, packed)),
-    )
+    return Entry(srv, record(target, _kind(ip), packed))
+
+
+def _target_address(label: str) -> str:
+    try:
+        packed, port = label.split("-")
+        return address.join(str(ip_address(bytes.fromhex(packed))), int(port))
+    except ValueError:
+        return ""

@@ -10,7 +10,7 @@ from discoverd import durations
 from discoverd.catalog.view import View
 from discoverd.errors import Error, Invalid, NotFound
 from discoverd.filters import Filter
-from discoverd.grpc_calls import Call, abort, caller
+from discoverd.grpc_calls import Call, abort, caller, streaming
 from discoverd.hub import sets
 from discoverd.hub.context import Context
 from discoverd.hub.receipts import describe
@@ -39,28 +39,26 @@ class Discovery:
         try:
             name, filter_, max_stale = _selected(request)
             view = hub.view(name, filter_)
-            hub.require(view, max_stale)
+            self._receipts.poll(*caller(call), view, max_stale)
         except Error as error:
             await abort(call, error)
-        self._receipts.polled(*caller(call), view)
         encoded = hub.cached(view, messages.whole_set)
         return encoded + messages.age(hub, view) if view.service.stale else encoded
 
     async def _watch(self, request: WatchRequest, call: Call) -> None:
-        watcher = Watcher("grpc", describe(*caller(call)), deltas=request.deltas)
-        try:
+        async with streaming(call):
             if not 0 < len(request.selectors) <= MAX_SELECTORS:
                 raise Invalid(f"give 1 to {MAX_SELECTORS} selectors")
             selected = [_selected(selector.SerializeToString()) for selector in request.selectors]
             if any(max_stale is not None for _, _, max_stale in selected):
                 raise Invalid("max_stale applies to Get only; a watched set carries its age")
-            self._hub.watch(watcher, (self._hub.view(*each[:2]) for each in selected))
-            await call.send_initial_metadata(())
-            await self._stream(watcher, call)
-        except Error as error:
-            await abort(call, error)
-        finally:
-            self._hub.unwatch(watcher)
+            watcher = Watcher("grpc", describe(*caller(call)), deltas=request.deltas)
+            try:
+                self._hub.watch(watcher, (self._hub.view(*each[:2]) for each in selected))
+                await call.send_initial_metadata(())
+                await self._stream(watcher, call)
+            finally:
+                self._hub.unwatch(watcher)
 
     async def _stream(self, watcher: Watcher, call: Call) -> None:
         selectors: dict[View, list[int]] = {}

@@ -91,7 +91,9 @@ class Hook:
         hub, ledger, path = self._context.hub, self._ledger, self.config.path
         if ledger.unchecked:  # the daemon was killed in the middle of a check
             await self._restore()
-        endpoints = await self._context.resolver.endpoints(view) if path else []
+        endpoints = (
+            list((await self._context.resolver.endpoints(view)).ready.values()) if path else []
+        )
         hub.require(view)
         stamp, service, instances = hub.clock.last, view.service, view.members.sorted()
         head = sets.header(view) | sets.age(hub, view)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from discoverd import files
 from discoverd.errors import Invalid, suggest
-from discoverd.hub.resolver import Endpoint
+from discoverd.hub.endpoints import Endpoint
 from discoverd.model import Instance
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -42,10 +42,8 @@ class Template:
         # Which labels real records have cannot be known here, so the samples have them all.
         ready = Instance("sample/1", "127.0.0.1:1", "1", "1.0.0", "ready", defaultdict(lambda: "1"))
         draining = replace(ready, key="sample/2", address="127.0.0.1:2", state="draining")
-        for samples in ([], [ready, draining]):
-            self.render(
-                head, samples, [Endpoint("127.0.0.1", n + 1, s) for n, s in enumerate(samples)]
-            )
+        self.render(head, [], [])
+        self.render(head, [ready, draining], [Endpoint.at("127.0.0.1", 1, ready)])
 
     def render(
         self, head: dict[str, Any], instances: list[Instance], endpoints: list[Endpoint]
@@ -61,7 +59,7 @@ def _variables(
 ) -> dict[str, Any]:
     safe = {instance.key: _one_line(instance) for instance in instances}
     whole = head | {"instances": list(safe.values())}
-    ready = [Endpoint(e.ip, e.port, safe[e.instance.key]) for e in endpoints if e.ready]
+    ready = [Endpoint(e.address, e.ip, e.port, safe[e.instance.key]) for e in endpoints]
     return whole | {"set": whole, "endpoints": ready, "addresses": [e.address for e in ready]}
 
 

@@ -1,7 +1,6 @@
 """One service's set: as JSON or plain addresses, polled, long-polled or streamed."""
 
 from collections.abc import Callable
-from itertools import chain
 from time import monotonic
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from aiohttp import web
 from discoverd.catalog.view import View
 from discoverd.hub import sets
 from discoverd.hub.context import Context
+from discoverd.hub.endpoints import ByAddress
 from discoverd.hub.receipts import describe
 from discoverd.hub.watcher import Watcher
 from discoverd.model import Instance
@@ -37,8 +37,12 @@ def as_json(view: View) -> Body:
 
 
 def as_addresses(view: View) -> Body:
-    addresses = dict.fromkeys(chain.from_iterable(view.members.render(sets.ready_addresses)))
+    addresses = ByAddress.merged(view.members.render(_address_page)).ready
     return _body(view, "\n".join([*addresses, ""]).encode(), replies.TEXT)
+
+
+def _address_page(instances: list[Instance]) -> ByAddress[None]:
+    return ByAddress.of((each.address, each, None) for each in instances)
 
 
 def _json_page(instances: list[Instance]) -> bytes:
@@ -72,12 +76,12 @@ class SetRoute:
             view = self._view = hub.view(self._name, query.filter)
         if query.after is not None or query.wait is not None:
             await self._wait(request, view)
-        hub.require(view, query.max_stale)
-        data, etag, headers, canned = hub.cached(view, self._render)
         if is_get := request.method == "GET":
-            self._context.receipts.polled(
-                request.remote, request.headers.get("User-Agent", ""), view
-            )
+            agent = request.headers.get("User-Agent", "")
+            self._context.receipts.poll(request.remote, agent, view, query.max_stale)
+        else:
+            hub.require(view, query.max_stale)
+        data, etag, headers, canned = hub.cached(view, self._render)
         if view.service.stale:
             if self._render is as_json:
                 data = _with_age(self._context, view, data)

@@ -3,27 +3,31 @@
 import msgspec
 from aiohttp import web
 
+from discoverd.catalog.service import Service
 from discoverd.hub.context import Context
-from discoverd.hub.sets import ready_addresses
 from discoverd.outputs.http import replies
-from discoverd.outputs.http.listing import every_service
+from discoverd.outputs.http.listing import every_service, polling
 from discoverd.outputs.http.query import Query
 
 
+class _Server(msgspec.Struct, gc=False):
+    url: str
+
+
 async def traefik(context: Context, query: Query, request: web.BaseRequest) -> web.Response:
-    hub, stamp = context.hub, context.hub.clock.last
-    services, headers = every_service(hub, query)
-    await context.resolver.settle(*(service.whole for service in services))
-    described = {}
-    for service in services:
-        # Traefik dials names itself, but one that does not resolve would take a share of requests.
-        endpoints = await context.resolver.endpoints(service.whole)
-        cache, scheme = service.whole.cache, service.config.traefik_scheme
-        if (traefik, scheme) not in cache:
-            addresses = ready_addresses(endpoint.instance for endpoint in endpoints)
-            servers = [{"url": f"{scheme}://{address}"} for address in addresses]
-            encoded = msgspec.json.encode({"loadBalancer": {"servers": servers}})
-            cache[traefik, scheme] = msgspec.Raw(encoded)
-        described[service.name] = cache[traefik, scheme]
-    context.receipts.polled(request.remote, request.headers.get("User-Agent", ""), None, stamp)
+    with polling(context, request):
+        services, headers = every_service(context.hub, query)
+        await context.resolver.settle(*(service.whole for service in services))
+        described = {service.name: await _describe(context, service) for service in services}
     return replies.json({"http": {"services": described}}, headers=headers)
+
+
+async def _describe(context: Context, service: Service) -> msgspec.Raw:
+    # Traefik dials names itself, but one that does not resolve would take a share of the requests.
+    endpoints = await context.resolver.endpoints(service.whole)
+    cache, scheme = service.whole.cache, service.config.traefik_scheme
+    if (traefik, scheme) not in cache:
+        addresses = dict.fromkeys([each.instance.address for each in endpoints.ready.values()])
+        servers = [_Server(f"{scheme}://{address}") for address in addresses]
+        cache[traefik, scheme] = msgspec.json.encode({"loadBalancer": {"servers": servers}})
+    return msgspec.Raw(cache[traefik, scheme])

@@ -1,6 +1,6 @@
 """Builds xDS resources, encoded. Both Envoy and gRPC accept each of them."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
@@ -12,7 +12,8 @@ from envoy.extensions.filters.network.http_connection_manager.v3 import http_con
 from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 from google.protobuf.message import Message
 
-from discoverd.hub.resolver import Endpoint
+from discoverd import address
+from discoverd.hub.endpoints import Endpoints
 
 
 def _type_url(kind: Any) -> str:
@@ -59,19 +60,23 @@ def cluster(name: str) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def assignment(name: str, endpoints: list[Endpoint]) -> bytes:
+def assignment(name: str, endpoints: Endpoints) -> bytes:
     message = ClusterLoadAssignment(cluster_name=name)
-    if endpoints:
+    if encoded := b"".join([*map(_ready, endpoints.ready), *map(_draining, endpoints.draining)]):
         # Without a locality and its weight, gRPC fails every call and sends no NACK.
         locality = message.endpoints.add(locality={}, load_balancing_weight={"value": 1})
-        locality.MergeFromString(b"".join([_endpoint(e.ip, e.port, e.ready) for e in endpoints]))
+        locality.MergeFromString(encoded)
     return bytes(message.SerializeToString())
 
 
-@lru_cache(maxsize=1 << 17)
-def _endpoint(ip: str, port: int, ready: bool) -> bytes:
+def _endpoint(health: str, where: str) -> bytes:
+    ip, port = address.split(where)
     endpoint = {
         "endpoint": {"address": {"socket_address": {"address": ip, "port_value": port}}},
-        "health_status": "HEALTHY" if ready else "DRAINING",
+        "health_status": health,
     }
     return bytes(LocalityLbEndpoints(lb_endpoints=[endpoint]).SerializeToString())
+
+
+_ready = lru_cache(maxsize=1 << 17)(partial(_endpoint, "HEALTHY"))
+_draining = partial(_endpoint, "DRAINING")

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from discoverd.errors import Error
-from discoverd.grpc_calls import Call, abort
+from discoverd.grpc_calls import Call, streaming
 from discoverd.hub.context import Context
 
 if TYPE_CHECKING:
@@ -44,9 +43,8 @@ class Ads:
 
         self._streams.add(stream := Stream(self._context, call))
         try:
-            await stream.run(requests)
-        except Error as error:
-            await abort(call, error)
+            async with streaming(call):
+                await stream.run(requests)
         finally:
             self._streams.remove(stream)
             self._past_nacks += stream.nacks
