@@ -51,6 +51,7 @@ class Daemon:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._config, self._templates = check(sources)
+        self._certificates = _certificates(self._config)
         self._reload_error: str | None = None
         self._hub = hub = Hub()
         self._context = Context(hub, Resolver(hub), Receipts(hub))
@@ -123,15 +124,26 @@ class Daemon:
                 for section in ("etcd", "listen", "state"):
                     if getattr(config, section) != getattr(self._config, section):
                         raise Invalid(f"a change to [{section}] needs a restart")
-            except Invalid as error:
+            except Exception as error:  # nothing in a new config may end the daemon
                 self._reload_error = str(error)
                 log.error("reload refused; the old config stays", reason=str(error))
-            else:
-                self._config, self._templates, self._reload_error = config, templates, None
-                await hooks.retain(config.hooks)
-                await self._configure()
-                log.info("reloaded", services=len(config.services))
-            hooks.start(self._config.hooks, self._templates)
+                hooks.start(self._config.hooks, self._templates)
+                continue
+            self._config, self._templates, self._reload_error = config, templates, None
+            self._context.receipts.reloading = True
+            await hooks.retain(config.hooks)
+            await self._configure()
+            hooks.start(config.hooks, templates)
+            await asyncio.sleep(0)  # in which the new hooks begin to watch
+            self._context.receipts.reloading = False
+            log.info("reloaded", services=len(config.services))
+            if _certificates(config) != self._certificates:
+                log.warning("the listeners keep their old certificates until a restart")
+
+
+def _certificates(config: Config) -> list[float]:
+    paths = config.listen.cert_file, config.listen.client_ca_file
+    return [path.stat().st_mtime for path in paths if path and path.exists()]
 
 
 def _tune_process() -> None:

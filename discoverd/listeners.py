@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from time import monotonic
 
 from discoverd import address, files
 from discoverd.config.schema import ListenConfig
@@ -53,11 +54,18 @@ def tls_context(config: ListenConfig) -> ssl.SSLContext | None:
 
 
 class Token:
+    """The file is read again at most once a second, so the token can rotate."""
+
     def __init__(self, path: Path) -> None:
+        self._path, self._read_at = path, monotonic()
         self._secret = files.read_secret(path).encode()
 
     def accepts(self, authorization: str) -> bool:
         """Take it as a bearer token or, for browsers, as the password of any user."""
+        if monotonic() > self._read_at + 1:
+            self._read_at = monotonic()
+            with suppress(Invalid):  # it may be in the middle of being replaced
+                self._secret = files.read_secret(self._path).encode()
         scheme, _, value = authorization.strip().partition(" ")
         given = value.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
         if scheme.lower() == "basic":

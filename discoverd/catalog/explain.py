@@ -9,10 +9,12 @@ from discoverd.catalog.service import Service
 from discoverd.filters import Filter
 from discoverd.model import Instance, Kind, Skip, slices
 
+STATUSES = ("ready", "draining", *map(str, Kind))
+
 
 class Row(Struct, gc=False, omit_defaults=True):
     key: str
-    status: str  # ready, draining, filtered, rejected or ignored
+    status: str  # one of STATUSES
     reason: str
     address: str | None = None
     id: str | None = None
@@ -56,7 +58,7 @@ def _why_in(instance: Instance, service: Service) -> str:
 
 def counts(service: Service) -> tuple[dict[str, int], dict[str, int]]:
     """Count the keys by status, and the instances by version."""
-    statuses = dict.fromkeys(("ready", "draining", *map(str, Kind)), 0)
+    statuses = dict.fromkeys(STATUSES, 0)
     versions: Counter[str] = Counter()
     for tally in service.table.members.render(_tally):
         for (state, version), count in tally.items():

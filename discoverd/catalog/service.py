@@ -46,7 +46,8 @@ class Service:
         self.stale = True
         self.refused = False
         self.error: str | None = None
-        self.proved_at: float | None = None  # monotonic, as are the next two
+        self.added_at = 0.0  # monotonic, as are the next three
+        self.proved_at: float | None = None
         self.fresh_until = 0.0
         self.hold_until = 0.0
         self.synced_revision = 0

@@ -70,9 +70,11 @@ def check(**flags: Any) -> None:
 @_grpc
 def demo(http: str | None, grpc: str | None) -> None:
     """Run a private etcd, sample services that come and go, and the daemon."""
+    from discoverd.config.schema import ListenConfig
     from discoverd.demo.show import run
 
-    run(http or "127.0.0.1:7380", grpc or "127.0.0.1:7381")
+    default = ListenConfig()
+    run(http or default.http, grpc or default.grpc)
 
 
 COMMANDS = serve, check, demo

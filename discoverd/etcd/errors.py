@@ -33,7 +33,11 @@ class LeaseLost(EtcdError):
 
 # etcd's status codes differ between releases; these phrases do not.
 _CAUSES: list[tuple[str, type[EtcdError], str]] = [
-    ("permission denied", Denied, "permission denied: the etcd user may not use these keys"),
+    (
+        "etcdserver: permission denied",
+        Denied,
+        "permission denied: the etcd user may not use these keys",
+    ),
     ("authentication failed", EtcdError, "authentication failed: wrong user or password"),
     ("authentication is not enabled", AuthDisabled, "authentication is not enabled"),
     ("user name is empty", AuthError, "authentication required: set user and password_file"),

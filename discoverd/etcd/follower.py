@@ -53,7 +53,7 @@ class Follower:
 
         return map(snapshot, self.inner)
 
-    async def watch(self, emit: Callable[[Batch], None]) -> None:
+    async def watch(self, emit: Callable[[Iterable[Batch]], None]) -> None:
         """Never returns: every end of a watch is an error."""
         # From the listed revision, not the next: if that one is a delete and has been compacted,
         # etcd would drop it without a word.
@@ -68,8 +68,7 @@ class Follower:
                     if reply.compact_revision:
                         raise Compacted("the watch fell behind a compaction")
                     raise from_text(reply.cancel_reason or "etcd cancelled the watch")
-                for batch in self._batches(events := reply.events, listed):
-                    emit(batch)
+                emit(self._batches(events := reply.events, listed))
                 gauge.check(len(events), reply.header.revision - self.cursor, len(self.modified))
 
     def _batches(self, events: Sequence[Any], listed: int) -> Iterable[Batch]:

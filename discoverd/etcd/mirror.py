@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 class Sink(Protocol):
     async def replace(self, snapshot: Snapshot) -> None: ...
-    def apply(self, batch: Batch) -> None: ...
+    def apply(self, batches: Iterable[Batch]) -> None: ...
     def prove(self, proof: Proof) -> None: ...
     def lose(self, lost: Lost) -> None: ...
 
@@ -54,7 +54,7 @@ class Mirror:
         self._url: str | None = None
         self._error: str | None = "not connected yet"
         self._revision = self._cluster = 0
-        self._connections = self._repairs = 0
+        self._connections = self._listed = self._repairs = 0
 
     def follow(self, spans: Iterable[Span], relist: Iterable[Span] = ()) -> None:
         """Set the spans to follow. Those in `relist` get a new snapshot even if they had one."""
@@ -72,6 +72,7 @@ class Mirror:
             "cluster_id": f"{self._cluster:x}" if self._cluster else None,
             "watches": len(self._watching),
             "connections": self._connections,
+            "lists": self._listed,
             "audit_repairs": self._repairs,
         }
 
@@ -156,6 +157,7 @@ class Mirror:
             for snapshot in await follower.snapshots():
                 await self._sink.replace(snapshot)
         self._cluster = follower.cluster
+        self._listed += 1
 
     async def _watch(self, follower: Follower) -> None:
         self._watching.add(follower)
@@ -181,12 +183,14 @@ class Mirror:
                 learn_at = time.monotonic() + LEARN_INTERVAL
             await asyncio.sleep(tasks.jittered(PROBE_INTERVAL))
             asked_at, cursors = time.monotonic(), {f: f.cursor for f in self._watching}
-            span = next((follower.span for follower in cursors), None) or min(self._spans)
-            try:
-                header = (await connection.range(key=span.start, count_only=True)).header
-            except Denied:
-                if cursors:
-                    self.follow(self._spans, relist=[span])
+            for span in [follower.span for follower in cursors] or [min(self._spans)]:
+                try:
+                    header = (await connection.range(key=span.start, count_only=True)).header
+                    break
+                except Denied:  # a live watch outlasts its permission; a new list is refused
+                    if cursors:
+                        self.follow(self._spans, relist=[span])
+            else:
                 continue
             # Behind a proxy the connection can outlive a restore.
             if header.revision < max([self._revision, *cursors.values()]) or any(

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Iterable
 from itertools import islice
 from time import monotonic
 
@@ -103,8 +104,8 @@ class Feed:
                 self._prove(service, snapshot.asked_at)
                 self._report(service, outcome)
 
-    def apply(self, batch: Batch) -> None:
-        self._pacer.add(batch)
+    def apply(self, batches: Iterable[Batch]) -> None:
+        self._pacer.add(batches)
 
     def prove(self, proof: Proof) -> None:
         for span in proof.spans:
@@ -116,15 +117,16 @@ class Feed:
     def lose(self, lost: Lost) -> None:
         for span in lost.spans:
             for service in self._by_span.get(span, ()):
+                is_news = service.error != lost.reason
                 service.error = lost.reason
-                if lost.refused and not service.refused:
-                    service.refused = True
-                    self._hub.notify(service, {})
+                service.refused |= lost.refused
+                if is_news and not service.known:
+                    self._hub.notify(service, dict.fromkeys(service.views))
                 service.fresh_until = min(service.fresh_until, monotonic() + LOST_GRACE)
 
     async def run(self) -> None:
         """Act on the passing of time."""
-        await race(self._expire(), self._stand_in())
+        await race(self._expire(), self._stand_in(), self._pacer.run())
 
     async def _expire(self) -> None:
         while True:

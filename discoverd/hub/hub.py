@@ -148,7 +148,7 @@ class Hub:
             self.notify(service, dict.fromkeys(service.views, ()))
 
     def add(self, service: Service) -> None:
-        self.services[service.name] = service
+        self.services[service.name], service.added_at = service, monotonic()
         for watcher in self.watchers:  # some follow "all services"
             watcher.wake()
         self.notify(service, {})

@@ -1,12 +1,13 @@
 """Publishes the first change at once, and gathers later ones only under churn."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import monotonic
 
 from discoverd.model import Batch, Span
 
 MIN_GAP = 0.001  # the event loop's timers are no finer
+MAX_GAP = 0.5  # or a process that was frozen would take the pause for a cost
 
 
 class Pacer:
@@ -20,37 +21,41 @@ class Pacer:
         self._publish = publish
         self._pending: dict[Span, Batch] = {}
         self._not_before = 0.0
-        self._timer: asyncio.TimerHandle | None = None
+        self._delayed = asyncio.Event()
 
-    def add(self, batch: Batch) -> None:
-        pending = self._pending.setdefault(batch.span, batch)
-        if pending is not batch:
-            pending.changes.update(batch.changes)
-            pending.revision = batch.revision
-        if self._timer is None:
-            self._flush_when_due()
+    def add(self, batches: Iterable[Batch]) -> None:
+        """Take one etcd reply. It is published together, whichever spans it touches."""
+        for batch in batches:
+            pending = self._pending.setdefault(batch.span, batch)
+            if pending is not batch:
+                pending.changes.update(batch.changes)
+                pending.revision = batch.revision
+        if monotonic() >= self._not_before:
+            self.flush()
+        else:
+            self._delayed.set()
 
     def charge(self, seconds: float) -> None:
         """Count later work that the last publication caused, such as encoding a large set."""
-        self._not_before += 2 * seconds
+        self._hold_until(self._not_before + 2 * seconds)
 
     def flush(self) -> None:
         if not self._pending:
             return
         pending, self._pending, started = self._pending, {}, monotonic()
-        self._not_before = started + MIN_GAP
+        self._hold_until(started + MIN_GAP)
         for batch in pending.values():
             self._publish(batch)
         # This runs after the tasks that were just woken.
-        asyncio.get_running_loop().call_soon(self._measure, started)
+        asyncio.get_running_loop().call_soon(lambda: self._hold_until(2 * monotonic() - started))
 
-    def _measure(self, started: float) -> None:
-        self._not_before = max(self._not_before, 2 * monotonic() - started)
-
-    def _flush_when_due(self) -> None:
-        self._timer = None
-        if (delay := self._not_before - monotonic()) <= 0:
+    async def run(self) -> None:
+        """Publish what was delayed."""
+        while True:
+            await self._delayed.wait()
+            await asyncio.sleep(max(MIN_GAP, self._not_before - monotonic()))
+            self._delayed.clear()
             self.flush()
-        else:
-            loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(max(delay, MIN_GAP), self._flush_when_due)
+
+    def _hold_until(self, when: float) -> None:
+        self._not_before = max(self._not_before, min(when, monotonic() + MAX_GAP))

@@ -36,19 +36,11 @@ class Consumer(NamedTuple):
 class Receipts:
     def __init__(self, hub: Hub) -> None:
         self.window = 0.0
+        self.reloading = False  # hooks are being replaced, so some may be missing
         self._hub = hub
         self._polls: dict[tuple[object, str, View | None], tuple[float, int]] = {}
-        self._departed: dict[str, tuple[float, Consumer]] = {}
+        self._departed: dict[Watcher, float] = {}
         self._overflowed_at = -math.inf
-
-    def poll(self, peer: object, agent: str, view: View, max_stale: float | None) -> None:
-        """`Hub.require`, for a poller that will be given the view if that passes."""
-        has = None
-        try:
-            self._hub.require(view, max_stale)
-            has = self._hub.clock.last
-        finally:
-            self.polled(peer, agent, view, has)
 
     def polled(self, peer: object, agent: str, view: View | None, has: int | None) -> None:
         """Note a poll of the view, or with None of every service.
@@ -66,13 +58,15 @@ class Receipts:
         if len(self._departed) >= MAX_RECENT:
             self._overflowed_at = monotonic()
         else:
-            gone = Consumer(
-                watcher.kind, f"{watcher.name}, disconnected", watcher.views, watcher.has
-            )
-            self._departed[watcher.name] = (monotonic(), gone)
+            self._departed[watcher] = monotonic()
 
-    def reconnected(self, watcher: Watcher) -> None:
-        self._departed.pop(watcher.name, None)
+    def reconnected(self, watcher: Watcher) -> bool:
+        """Let a new stream stand for one lost one. Names repeat, so its views must match too."""
+        for lost in self._departed:
+            if lost.name == watcher.name and set(lost.views) <= set(watcher.views):
+                del self._departed[lost]
+                return True
+        return False
 
     async def run(self) -> None:
         while True:
@@ -84,7 +78,8 @@ class Receipts:
         for watcher in self._hub.watchers:
             if OWN_AGENT not in watcher.name:
                 yield Consumer(watcher.kind, watcher.name, watcher.views, watcher.has)
-        yield from (consumer for _, consumer in self._departed.values())
+        for lost in self._departed:
+            yield Consumer(lost.kind, f"{lost.name}, disconnected", lost.views, lost.has)
         for (peer, agent, view), (_, has) in self._polls.items():
             if OWN_AGENT not in agent:
                 yield Consumer("poller", describe(peer, agent), [view] if view else None, has)
@@ -112,9 +107,11 @@ class Receipts:
             reason = f"the daemon has never seen {address} in {service.name}; is it a typo?"
         elif laggards:
             reason = f"{len(laggards)} consumer(s) may still send to {address}"
-        elif now < self._hub.started_at + self.window:
+        elif self.reloading:
+            reason = "the config is being reloaded"
+        elif now < service.added_at + self.window:
             reason = (
-                f"the daemon has been up for under {self.window:g} s, and may not know everyone"
+                f"the service has been up for under {self.window:g} s, and may not know everyone"
             )
         elif now < self._overflowed_at + self.window:
             reason = f"more than {MAX_RECENT} recent consumers, so some are not tracked"
@@ -148,11 +145,12 @@ class Receipts:
     def _forget(self) -> None:
         oldest = monotonic() - self.window
         self._polls = {key: poll for key, poll in self._polls.items() if poll[0] > oldest}
-        self._departed = {key: gone for key, gone in self._departed.items() if gone[0] > oldest}
+        self._departed = {lost: at for lost, at in self._departed.items() if at > oldest}
 
 
 def describe(peer: object, agent: str) -> str:
-    return f"{peer or 'unix'} {agent[:200]}".strip()
+    # A header's stray bytes arrive as lone surrogates, which JSON cannot carry.
+    return f"{peer or 'unix'} {agent[:200]}".strip().encode(errors="replace").decode()
 
 
 def _instances_at(service: Service, address: str) -> Iterator[Instance]:

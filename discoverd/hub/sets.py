@@ -24,6 +24,11 @@ def age(hub: Hub, view: View) -> dict[str, Any]:
     return {} if seconds is None else {"age_seconds": seconds}
 
 
+def withdrawn(view: View) -> bool:
+    """A reload has left the view with no set, so a stream that has sent one must end."""
+    return not view.digest and view.service.error is not None
+
+
 def identity(view: View) -> tuple[str, bool]:
     """What a stream compares with its last delivery, to know whether another is owed."""
     return view.digest, view.service.stale

@@ -5,7 +5,6 @@ from codecs import BOM_UTF8
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import accumulate
-from sys import intern
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -125,7 +124,7 @@ def _labels(encoded: bytes, field: str) -> dict[str, str]:
         if isinstance(value, list | dict):
             value = msgspec.json.encode(value, order="sorted").decode()
         if value is not None:
-            label = intern(text(value, name))
+            label = text(value, name)
             if found.setdefault(name.strip(), label) != label:
                 raise Invalid(f"label {quoted(name)} is given twice, with different values")
     return dict(sorted(found.items()))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from sys import intern
+from functools import lru_cache
 
 from discoverd import address
 from discoverd.config.schema import ServiceConfig
@@ -25,6 +25,8 @@ FORMATS: dict[str, Callable[[bytes, ServiceConfig], Parsed]] = {
 
 BOOKKEEPING = Skip(Kind.IGNORED, "Milvus's id counter or version marker, not a record")
 
+# Few versions are in use at a time. `sys.intern` would keep them for ever on Python 3.12.
+_shared = lru_cache(maxsize=1024)(str)
 _BOUNDARY = re.compile(rb"/|\Z|-[0-9]+\Z")
 _NEXT_WORD = re.compile(rb"[^/]*?(?=/|-[0-9]+\Z|\Z)")
 
@@ -57,7 +59,7 @@ class Reader:
             key,
             found,
             id_,
-            intern(version),
+            _shared(version),
             "draining" if draining else "ready",
             labels,
             record.held,

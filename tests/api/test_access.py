@@ -34,6 +34,9 @@ def test_the_token_guards_http_and_grpc_but_not_probes(serve, tmp_path):
             with pytest.raises(Error, match="token"):
                 call()
     assert "s3cret" not in daemon.log
+    token.write_text("rotated")
+    until(lambda: daemon.get("/status", headers={"Authorization": basic}).status == 401)
+    assert daemon.get("/status", headers={"Authorization": "Bearer rotated"}).status == 200
 
 
 def test_mutual_tls(serve, authority):

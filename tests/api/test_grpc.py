@@ -82,3 +82,11 @@ def test_reflection(serve):
     assert {"discoverd.v1.Discovery", "grpc.health.v1.Health"} <= set(database.get_services())
     (service,) = database.FindFileContainingSymbol("discoverd.v1.Discovery").service
     assert [method.name for method in service.method] == ["Get", "Watch"]
+
+
+def test_a_transaction_over_services_that_share_a_watch_is_one_batch(etcd, serve):
+    daemon = serve(WEB + '[services.all]\nprefix = "svc/"')
+    watch = daemon.grpc_watch({"service": "web"}, {"service": "all"})
+    watch.next()
+    etcd.put("svc/web/1", session("a:1"))
+    assert [len(each.instances) for each in watch.next().sets] == [1, 1]

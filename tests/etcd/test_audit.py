@@ -1,9 +1,10 @@
 import signal
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 
 import pytest
 
-from tests.support.daemon import WEB
+from tests.support.daemon import WEB, fetch
 from tests.support.etcd import session
 from tests.support.relay import LossyRelay
 from tests.support.system import settles, until
@@ -41,15 +42,23 @@ def test_churn_is_not_taken_for_loss(etcd, serve):
     assert daemon.metric("discoverd_audit_repairs_total") == 0
 
 
-def test_a_reader_that_stalls_through_a_compaction_ends_up_right(etcd, serve):
-    daemon = serve(OFTEN + 'full_audit_interval = "1s"')
-    daemon.child.send(signal.SIGSTOP)
-    for n in range(600):
+def test_a_reader_that_is_slow_during_a_compaction_ends_up_right(etcd, relay, serve):
+    """etcd before 3.4.31 and 3.5.13 drops these events itself, and reports nothing."""
+
+    def etcd_says(metric):
+        return f"etcd_debugging_mvcc_{metric}\n" in fetch(etcd.address, "/metrics").text
+
+    relay.allowance = threading.Semaphore(0)
+    daemon = serve(endpoints=relay.address)
+    until(lambda: etcd_says("watcher_total 1") and etcd_says("slow_watcher_total 0"))
+    for n in range(400):
         revision = etcd.put(f"svc/web/{n}", session("a:1", Padding="x" * 100_000))
     etcd.compact(revision)
-    daemon.child.send(signal.SIGCONT)
-    etcd.put("svc/web/last", session("a:1"))
-    until(lambda: len(daemon.set()["instances"]) == 601)
+    relay.allowance.release()
+    with suppress(AssertionError):  # a mended etcd keeps it slow, and reports the compaction
+        until(lambda: etcd_says("slow_watcher_total 0"), timeout=2)
+    relay.allowance.release(10**5)
+    until(lambda: len(daemon.set()["instances"]) == 400)
 
 
 def test_lists_take_over_from_a_watch_with_a_backlog_and_hand_back(etcd, serve):

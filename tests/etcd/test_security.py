@@ -3,11 +3,13 @@
 import shutil
 from contextlib import closing
 
+import grpc
 import pytest
 from aetcd import rpc
 
 from discoverd.config.schema import EtcdConfig
 from discoverd.etcd.connection import Connection
+from discoverd.etcd.errors import Denied, from_text
 from tests.support import tls
 from tests.support.daemon import WEB
 from tests.support.etcd import Etcd, session
@@ -41,11 +43,42 @@ def test_a_prefix_only_user_stays_fresh_and_a_denied_prefix_stops_no_other(etcd,
         return daemon.status()["services"]["web"]["age_seconds"]
 
     until(lambda: age() > 1)
-    until(lambda: age() < 1)  # a probe has passed
+    until(lambda: age() < 1)
+    assert daemon.status()["etcd"]["lists"] == 1  # so it was a probe that proved it
     assert daemon.get("/v1/services/all").status == 503
     etcd.ctl("--user=root:root", "role", "grant-permission", "app", "read", "svc/", "--prefix")
     settles(lambda: daemon.addresses("all"), ["a:1"])
     settles(lambda: daemon.status()["etcd"]["watches"], 1)
+
+
+def test_revoked_prefixes_are_refused_and_leave_the_rest_fresh(etcd, serve, password):
+    names = ["a", "b", "c", "d", "web"]
+    etcd.enable_auth("app", "hunter2", *(f"svc/{name}" for name in names))
+    daemon = serve(LOGIN + "".join(WEB.replace("web", name) for name in names))
+    events = daemon.events()
+    events.next()
+    for name in names[:-1]:
+        etcd.ctl("--user=root:root", "role", "revoke-permission", "app", f"svc/{name}", "--prefix")
+    etcd.put("x", "x")
+    settles(
+        lambda: [s["stale"] for s in daemon.status()["services"].values()], [True] * 4 + [False]
+    )
+    assert etcd.put("svc/web/1", session("a:1")) == events.next()["revision"]
+
+
+def test_streams_end_when_a_reload_leaves_their_service_unknown(etcd, serve, password):
+    etcd.enable_auth("app", "hunter2", "svc/web")
+    daemon = serve(LOGIN + WEB)
+    events, watch = daemon.events(), daemon.grpc_watch()
+    events.next(), watch.next()
+    daemon.reload(LOGIN + WEB.replace("svc/web", "denied"))
+    assert events.next() is None
+    with pytest.raises(grpc.RpcError, match="permission denied"):
+        watch.next()
+
+
+def test_the_systems_permission_denied_is_not_etcds():
+    assert not isinstance(from_text("failed to connect: connect: Permission denied (13)"), Denied)
 
 
 def test_a_wrong_password_says_so_and_a_new_one_is_picked_up(etcd, serve, password):

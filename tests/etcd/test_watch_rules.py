@@ -38,9 +38,9 @@ async def listed(follower):
 async def batches_through(follower, revision):
     batches = []
 
-    def take(batch):
-        batches.append((batch, follower.cursor))
-        if batch.revision >= revision:
+    def take(taken):
+        batches.extend((batch, follower.cursor) for batch in taken)
+        if batches and batches[-1][0].revision >= revision:
             raise Enough
 
     with pytest.raises(Enough):
@@ -51,7 +51,7 @@ async def batches_through(follower, revision):
 async def watch_fails(follower, kind, match=None, meanwhile=None):
     """`meanwhile` runs once the watch has delivered an event."""
     live = asyncio.Event()
-    watch = asyncio.create_task(follower.watch(lambda _: live.set()))
+    watch = asyncio.create_task(follower.watch(lambda batches: batches and live.set()))
     if meanwhile:
         await live.wait()
         meanwhile()

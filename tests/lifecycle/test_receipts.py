@@ -107,3 +107,25 @@ def test_a_poller_that_was_turned_away_counts(etcd, serve, path):
     assert daemon.get(path, headers={"User-Agent": "lb"}).status == 503
     etcd.start()
     settles(lambda: receipt(daemon)["laggards"], ["poller 127.0.0.1 lb"])
+
+
+def test_another_client_with_the_same_name_does_not_stand_for_a_lost_one(etcd, serve):
+    etcd.put("svc/web/1", session(A))
+    daemon = serve(SHORT.format("1h") + WEB.replace("web", "api"))
+    for name in ("web", "api"):
+        ads = Ads(daemon)
+        ads.ask(EDS, name)
+        ads.answer(ads.next())
+        ads.close()
+        settles(lambda: daemon.status()["xds"]["connected"], 0)
+    daemon.synced(etcd.put("svc/web/1", DRAINING))
+    assert receipt(daemon)["laggards"] == ["xds 127.0.0.1 tester, disconnected"]
+
+
+def test_a_refused_long_poller_counts_whatever_bytes_its_agent_holds(etcd, serve):
+    etcd.put("svc/web/1", DRAINING)
+    daemon = serve(SHORT.format("1h") + "[limits]\nwatchers = 1")
+    digest = daemon.events().next()["digest"]
+    reply = daemon.get(f"/v1/services/web?after={digest}", headers={"User-Agent": "caf\xe9"})
+    assert reply.status == 429
+    settles(lambda: receipt(daemon)["laggards"], ["poller 127.0.0.1 caf?"])

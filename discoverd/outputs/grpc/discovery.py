@@ -35,13 +35,17 @@ class Discovery:
         }
 
     async def _get(self, request: bytes, call: Call) -> bytes:
-        hub = self._hub
+        hub, view = self._hub, None
         try:
             name, filter_, max_stale = _selected(request)
+            view = hub.service(name).whole
             view = hub.view(name, filter_)
-            self._receipts.poll(*caller(call), view, max_stale)
+            hub.require(view, max_stale)
         except Error as error:
+            if view:
+                self._receipts.polled(*caller(call), view, None)
             await abort(call, error)
+        self._receipts.polled(*caller(call), view, hub.clock.last)
         encoded = hub.cached(view, messages.whole_set)
         return encoded + messages.age(hub, view) if view.service.stale else encoded
 
@@ -72,9 +76,9 @@ class Discovery:
             for view, keys in dirty.items():
                 if view.closed:
                     raise NotFound(f"service {view.service.name!r} is no longer configured")
-                if not view.digest:
-                    sent.pop(view, None)
-                elif sent.get(view) != sets.identity(view):
+                if view in sent and sets.withdrawn(view):
+                    self._hub.require(view)
+                if view.digest and sent.get(view) != sets.identity(view):
                     sent[view] = sets.identity(view)
                     for index in selectors[view]:
                         parts += messages.update(self._hub, view, index, keys)

@@ -9,12 +9,11 @@ from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from discoverd.catalog.explain import STATUSES
 from discoverd.hub.context import Context
 from discoverd.hub.hub import Hub
 from discoverd.hub.status import status
 from discoverd.outputs.http.query import Query
-
-_STATUSES = ("ready", "draining", "filtered", "rejected", "ignored")
 
 
 async def metrics(context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:
@@ -36,6 +35,7 @@ class _Metrics(Collector):
             ("etcd_connected", "Whether an etcd member answers", etcd["connected"]),
             ("etcd_revision", "The highest revision synced through", now["revision"]),
             ("etcd_connections_total", "Connections made to etcd", etcd["connections"]),
+            ("etcd_lists_total", "Lists of a prefix", etcd["lists"]),
             ("audit_repairs_total", "Lists forced by lost watch events", etcd["audit_repairs"]),
             ("watchers", "Streams, long polls and hooks", len(self._hub.watchers)),
             ("tasks", "Tasks on the event loop", len(asyncio.all_tasks())),
@@ -54,7 +54,7 @@ class _Metrics(Collector):
         ):
             samples = (([service], read(each)) for service, each in services)
             yield _family(f"service_{name}", text, ["service"], samples)
-        samples = (([name, kind], each[kind]) for name, each in services for kind in _STATUSES)
+        samples = (([name, kind], each[kind]) for name, each in services for kind in STATUSES)
         yield _family("records", "Keys by what became of them", ["service", "status"], samples)
 
         for name, text, field in (

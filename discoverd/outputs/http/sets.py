@@ -68,19 +68,21 @@ class SetRoute:
 
     def __init__(self, context: Context, name: str, query: Query) -> None:
         self._context, self._name, self._query = context, name, query
-        self._view = context.hub.view(name, query.filter)
+        self._view = context.hub.view(name)
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
-        hub, query, view = self._context.hub, self._query, self._view
-        if view.closed:
-            view = self._view = hub.view(self._name, query.filter)
-        if query.after is not None or query.wait is not None:
-            await self._wait(request, view)
-        if is_get := request.method == "GET":
-            agent = request.headers.get("User-Agent", "")
-            self._context.receipts.poll(request.remote, agent, view, query.max_stale)
-        else:
+        hub, query, view, has = self._context.hub, self._query, self._view, None
+        try:
+            if view.closed or view.filter != query.filter:
+                view = self._view = hub.view(self._name, query.filter)
+            if query.after is not None or query.wait is not None:
+                await self._wait(request, view)
             hub.require(view, query.max_stale)
+            has = hub.clock.last
+        finally:
+            if is_get := request.method == "GET":
+                agent = request.headers.get("User-Agent", "")
+                self._context.receipts.polled(request.remote, agent, view, has)
         data, etag, headers, canned = hub.cached(view, self._render)
         if view.service.stale:
             if self._render is as_json:
@@ -146,6 +148,8 @@ async def events(
             if view.digest and sets.identity(view) != sent:
                 sent = sets.identity(view)
                 await response.write(_event(context, view))
+            elif sent and sets.withdrawn(view):
+                break
             elif not changed:
                 await response.write(b": keep-alive\n\n")
             watcher.has = stamp

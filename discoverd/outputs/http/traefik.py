@@ -4,6 +4,7 @@ import msgspec
 from aiohttp import web
 
 from discoverd.catalog.service import Service
+from discoverd.errors import Unavailable
 from discoverd.hub.context import Context
 from discoverd.outputs.http import replies
 from discoverd.outputs.http.listing import every_service, polling
@@ -24,10 +25,15 @@ async def traefik(context: Context, query: Query, request: web.BaseRequest) -> w
 
 async def _describe(context: Context, service: Service) -> msgspec.Raw:
     # Traefik dials names itself, but one that does not resolve would take a share of the requests.
-    endpoints = await context.resolver.endpoints(service.whole)
+    try:
+        endpoints = await context.resolver.endpoints(service.whole)
+        ready = (each.instance for each in endpoints.ready.values())
+    except Unavailable:  # our DNS is down, which must not hold up the other services
+        context.hub.require(service.whole)
+        ready = (each for each in service.whole.members.sorted() if each.state == "ready")
     cache, scheme = service.whole.cache, service.config.traefik_scheme
     if (traefik, scheme) not in cache:
-        addresses = dict.fromkeys([each.instance.address for each in endpoints.ready.values()])
+        addresses = dict.fromkeys([instance.address for instance in ready])
         servers = [_Server(f"{scheme}://{address}") for address in addresses]
         cache[traefik, scheme] = msgspec.json.encode({"loadBalancer": {"servers": servers}})
     return msgspec.Raw(cache[traefik, scheme])

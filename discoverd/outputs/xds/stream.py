@@ -33,6 +33,7 @@ class Stream:
         self._recheck: set[str] = set()  # the types whose list of resources may have changed
         self._views: dict[str, View] = {}
         self._owed: set[str] = set()  # assignments that may differ from what was sent
+        self._resumed = False
         self._stamp = 0  # the clock reading that the client has once it ACKs what was sent
 
     @property
@@ -100,7 +101,7 @@ class Stream:
         self._hub.watch(self._watcher, (self._hub.view(*each[1:]) for each in selected))
         self._views = dict(zip((each[0] for each in selected), self._watcher.views, strict=True))
         self._owed = set(self._views)
-        self._context.receipts.reconnected(self._watcher)
+        self._resumed = self._resumed or self._context.receipts.reconnected(self._watcher)
 
     async def _send_all(self, url: str, build: Callable[[str], bytes]) -> None:
         """Listeners and clusters go as complete lists: one that is left out is deleted."""
