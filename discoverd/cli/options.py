@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import difflib
+import os
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
@@ -8,16 +10,21 @@ from typing import Any
 import click
 
 from discoverd import durations
+from discoverd.errors import Invalid
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 DURATION: dict[str, Any] = {"type": durations.seconds, "metavar": "DURATION"}
 
+_PREFIX = "DISCOVERD_"
+_variables: set[str] = set()
+
 
 def setting(flag: str, help: str, **attributes: Any) -> Decorator:
     """An option that a `DISCOVERD_*` variable can set too."""
-    variable = "DISCOVERD_" + flag.removeprefix("--").replace("-", "_").upper()
+    variable = _PREFIX + flag.removeprefix("--").replace("-", "_").upper()
+    _variables.add(variable)
     return click.option(flag, envvar=variable, show_envvar=True, help=help, **attributes)
 
 
@@ -32,3 +39,28 @@ credentials = together(
     setting("--cert-file", "A client certificate for the daemon.", type=FILE),
     setting("--key-file", "That certificate's key.", type=FILE),
 )
+
+# How to get into etcd. Without `etcd_`, the names are those of the [etcd] settings.
+etcd_credentials = together(
+    setting("--etcd-user", "The etcd user."),
+    setting("--etcd-password-file", "That user's password.", type=FILE),
+    setting("--etcd-ca-file", "The CA of etcd's certificate.", type=FILE),
+    setting("--etcd-cert-file", "A client certificate for etcd.", type=FILE),
+    setting("--etcd-key-file", "That certificate's key.", type=FILE),
+)
+
+
+def take_etcd_credentials(options: dict[str, Any]) -> dict[str, Any]:
+    names = [name for name in options if name.startswith("etcd_")]
+    return {name.removeprefix("etcd_"): options.pop(name) for name in names}
+
+
+def refuse_misspelt_variables() -> None:
+    """A typo in DISCOVERD_MIN_VERSION must not switch the filter off."""
+    for name in os.environ.keys() - _variables:
+        if name.upper().startswith(_PREFIX):
+            rest = name.upper().removeprefix(_PREFIX)
+            # Only near misses: Kubernetes sets DISCOVERD_PORT and the like by itself.
+            known = (each.removeprefix(_PREFIX) for each in _variables)
+            for meant in difflib.get_close_matches(rest, known, 1, 0.85):
+                raise Invalid(f"unknown variable {name}; did you mean {_PREFIX}{meant}?")

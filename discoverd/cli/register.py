@@ -4,7 +4,13 @@ from typing import Any
 
 import click
 
-from discoverd.cli.options import DURATION, FILE, credentials, setting
+from discoverd.cli.options import (
+    DURATION,
+    credentials,
+    etcd_credentials,
+    setting,
+    take_etcd_credentials,
+)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -18,11 +24,7 @@ from discoverd.cli.options import DURATION, FILE, credentials, setting
 @click.option("--url", help="A daemon to ask for the drain receipt.")
 @click.option("--service", metavar="NAME", help="The service's name at that daemon.")
 @credentials
-@setting("--etcd-user", "The etcd user.")
-@setting("--etcd-password-file", "That user's password.", type=FILE)
-@setting("--etcd-ca-file", "The CA of etcd's certificate.", type=FILE)
-@setting("--etcd-cert-file", "A client certificate for etcd.", type=FILE)
-@setting("--etcd-key-file", "That certificate's key.", type=FILE)
+@etcd_credentials
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def register(
     etcd: str, label: tuple[str, ...], url: str | None, command: tuple[str, ...], **options: Any
@@ -40,9 +42,7 @@ def register(
     from discoverd.register import Registration
     from discoverd.register.supervisor import supervise
 
-    access = {
-        n.removeprefix("etcd_"): options.pop(n) for n in list(options) if n.startswith("etcd_")
-    }
+    access = take_etcd_credentials(options)
     daemon = {name: options.pop(name) for name in list(options) if name.endswith("_file")}
     registration = Registration(
         etcd=EtcdConfig(endpoints=[etcd], **access),

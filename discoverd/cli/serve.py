@@ -3,17 +3,28 @@
 import os
 import signal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from discoverd.cli.options import FILE, setting, together
+from discoverd.cli.options import (
+    FILE,
+    etcd_credentials,
+    refuse_misspelt_variables,
+    setting,
+    take_etcd_credentials,
+    together,
+)
+
+if TYPE_CHECKING:
+    from discoverd.config.load import Sources
 
 _http = setting("--http", "HTTP address, or unix:PATH. [default: 127.0.0.1:7380]", metavar="ADDR")
 _grpc = setting("--grpc", "gRPC and xDS address. [default: 127.0.0.1:7381]", metavar="ADDR")
 _sources = together(
     setting("--config", "The TOML config file.", type=FILE),
     setting("--etcd", "etcd's endpoints. [default: 127.0.0.1:2379]", metavar="HOST:PORT[,...]"),
+    etcd_credentials,
     setting("--service", "A service to publish. Repeatable.", multiple=True, metavar="NAME=PREFIX"),
     setting("--min-version", "The lowest version for the services of --service.", metavar="V"),
     _http,
@@ -23,6 +34,14 @@ _sources = together(
     setting("--allowed-hosts", "Host names to accept over HTTP.", metavar="NAME[,...]"),
     setting("--state-dir", "Where state is saved.", type=click.Path(path_type=Path)),
 )
+
+
+def _sources_of(flags: dict[str, Any]) -> "Sources":
+    from discoverd.config.load import Sources
+
+    refuse_misspelt_variables()
+    credentials = take_etcd_credentials(flags)
+    return Sources(etcd_credentials=credentials, **flags)
 
 
 @click.command()
@@ -42,11 +61,10 @@ def serve(log_level: str, **flags: Any) -> None:
     import uvloop
 
     from discoverd import logs
-    from discoverd.config.load import Sources
     from discoverd.daemon import Daemon
 
     async def run() -> None:
-        await Daemon(Sources(**flags)).run()
+        await Daemon(_sources_of(flags)).run()
         # Python's own exit would wait for threads stuck in a name lookup or on a hung disk.
         os._exit(0)
 
@@ -59,9 +77,8 @@ def serve(log_level: str, **flags: Any) -> None:
 def check(**flags: Any) -> None:
     """Validate a config and the files it names, without starting."""
     from discoverd import daemon
-    from discoverd.config.load import Sources
 
-    config, _ = daemon.check(Sources(**flags))
+    config, _ = daemon.check(_sources_of(flags))
     click.echo(f"ok: {len(config.services)} service(s), {len(config.hooks)} hook(s)")
 
 

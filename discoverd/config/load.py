@@ -1,7 +1,8 @@
 """Reads the config file and lays the command line's settings over it."""
 
+import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from discoverd.config.schema import Config
 from discoverd.errors import Invalid, quoted
 
 MAX_BYTES = 8 << 20  # a thousand services take 100 kB
+_COMMA = re.compile(r",\s*(?=[\w.-]+\s*=)")  # between two NAME=PREFIX, as --etcd has them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,7 @@ class Sources:
 
     config: Path | None = None
     etcd: str | None = None
+    etcd_credentials: dict[str, str | Path | None] = field(default_factory=dict)
     service: tuple[str, ...] = ()
     min_version: str | None = None
     http: str | None = None
@@ -32,14 +35,17 @@ class Sources:
         table = _parse(self.config) if self.config else {}
         flags = {
             ("etcd", "endpoints"): self.etcd,
+            **{("etcd", name): value for name, value in self.etcd_credentials.items()},
             ("listen", "http"): self.http,
             ("listen", "grpc"): self.grpc,
             ("listen", "dns"): self.dns,
             ("listen", "allow_remote"): self.allow_remote,
             ("listen", "allowed_hosts"): self.allowed_hosts and self.allowed_hosts.split(","),
-            ("state", "dir"): self.state_dir and self.state_dir.expanduser().absolute(),
+            ("state", "dir"): self.state_dir,
         }
         for (section, name), value in flags.items():
+            if isinstance(value, Path):  # typed at a shell, so not relative to the file
+                value = value.expanduser().absolute()
             if value is not None:
                 _set(_section(table, section), name, value)
         self._add_services(_section(table, "services"))
@@ -54,7 +60,7 @@ class Sources:
         if self.min_version is not None and not self.service:
             raise Invalid("--min-version applies to the services of --service, and there are none")
         given = set()
-        for text in self.service:
+        for text in (part for each in self.service for part in _COMMA.split(each.strip(" ,"))):
             name, _, prefix = (part.strip() for part in text.partition("="))
             if not (name and prefix):
                 raise Invalid(f"--service {quoted(text)} must have the form NAME=PREFIX")

@@ -56,6 +56,17 @@ def test_flags_beat_variables_which_beat_the_file(etcd, serve):
     assert serve(env=os.environ | variables | proxies).addresses() == ["a:1"]
 
 
+def test_a_misspelt_variable_is_refused_but_those_of_kubernetes_pass():
+    def check(**variables):
+        return cli("check", "--service", "a=b", env=os.environ | variables)
+
+    assert "did you mean DISCOVERD_MIN_VERSION" in check(DISCOVERD_MIN_VERSON="1").stderr
+    assert (
+        check(DISCOVERD_PORT="1", DISCOVERD_SERVICE_HOST="a", DISCOVERD_SERVICE_PORT="1").returncode
+        == 0
+    )
+
+
 def test_unix_sockets(etcd, serve, spawn, tmp_path):
     etcd.put("svc/web/1", session("a:1"))
     argv = *serve(start=False).argv, "--http", "unix:h.sock", "--grpc", "unix:g.sock"

@@ -84,7 +84,7 @@ def test_the_systems_permission_denied_is_not_etcds():
 def test_a_wrong_password_says_so_and_a_new_one_is_picked_up(etcd, serve, password):
     etcd.enable_auth("app", "rotated", "svc/web")
     says(serve(ready=False), "set user and password_file")
-    daemon = serve(LOGIN + WEB, ready=False)
+    daemon = serve(flags=["--etcd-user", "app", "--etcd-password-file", password], ready=False)
     says(daemon, "wrong user or password")
     assert "hunter2" not in daemon.log + daemon.get("/status").text
     password.write_text("rotated")

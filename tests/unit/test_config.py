@@ -108,5 +108,13 @@ def test_flags_beat_the_file_and_the_minimum_applies_to_their_services_only(load
         load(CLEAN, min_version="3.0.0")
 
 
+@pytest.mark.parametrize("given", [("a=x,b=y",), ("a=x,", "b=y"), ("a = x, b = y",)])
+def test_services_may_be_separated_by_commas(load, given):
+    assert {n: s.prefix for n, s in load("", service=given).services.items()} == {
+        "a": "x",
+        "b": "y",
+    }
+
+
 def test_every_format_has_a_reader():
     assert set(get_args(get_type_hints(ServiceConfig)["format"])) == FORMATS.keys()

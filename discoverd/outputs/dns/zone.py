@@ -113,12 +113,12 @@ def _kind(ip: str) -> RdataType:
     return rdatatype.AAAA if ":" in ip else rdatatype.A
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=4096)
 def _address(ip: str) -> Entry:
     return Entry(record(QUESTION, _kind(ip), ip_address(ip).packed))
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=4096)
 def _srv(parent: bytes, where: str) -> Entry:
     ip, port = address.split(where)
     packed = ip_address(ip).packed

@@ -15,7 +15,7 @@ from discoverd.outputs.http import replies
 from discoverd.outputs.http.guard import Guard
 from discoverd.outputs.http.routes import Handler, route
 
-REMEMBERED_URLS = 4096
+REMEMBERED_URLS = 2048  # each long poll's URL is new, so this fills and is emptied
 BACKLOG = 4096  # thousands of long-pollers reconnect together after a restart
 
 log = structlog.get_logger()

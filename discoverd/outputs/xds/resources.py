@@ -1,7 +1,8 @@
 """Builds xDS resources, encoded. Both Envoy and gRPC accept each of them."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
 from envoy.config.endpoint.v3.endpoint_components_pb2 import LocalityLbEndpoints
@@ -13,6 +14,7 @@ from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpPro
 from google.protobuf.message import Message
 
 from discoverd import address
+from discoverd.catalog.view import View
 from discoverd.hub.endpoints import Endpoints
 
 
@@ -21,6 +23,9 @@ def _type_url(kind: Any) -> str:
 
 
 LDS, CDS, EDS = map(_type_url, (Listener, Cluster, ClusterLoadAssignment))
+
+# The ready endpoints of each view's last assignment, so that the next encodes only new ones.
+_encoded: WeakKeyDictionary[View, dict[str, bytes]] = WeakKeyDictionary()
 
 
 def _packed(message: Message) -> dict[str, Any]:
@@ -60,9 +65,13 @@ def cluster(name: str) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def assignment(name: str, endpoints: Endpoints) -> bytes:
+def assignment(name: str, view: View, endpoints: Endpoints) -> bytes:
+    known = _encoded.get(view, {})
+    ready = {where: known.get(where) or _endpoint("HEALTHY", where) for where in endpoints.ready}
+    _encoded[view] = ready
+    draining = (_endpoint("DRAINING", where) for where in endpoints.draining)
     message = ClusterLoadAssignment(cluster_name=name)
-    if encoded := b"".join([*map(_ready, endpoints.ready), *map(_draining, endpoints.draining)]):
+    if encoded := b"".join([*ready.values(), *draining]):
         # Without a locality and its weight, gRPC fails every call and sends no NACK.
         locality = message.endpoints.add(locality={}, load_balancing_weight={"value": 1})
         locality.MergeFromString(encoded)
@@ -76,7 +85,3 @@ def _endpoint(health: str, where: str) -> bytes:
         "health_status": health,
     }
     return bytes(LocalityLbEndpoints(lb_endpoints=[endpoint]).SerializeToString())
-
-
-_ready = lru_cache(maxsize=1 << 17)(partial(_endpoint, "HEALTHY"))
-_draining = partial(_endpoint, "DRAINING")

@@ -139,7 +139,7 @@ class Stream:
                     self._owed.add(name)
                 continue
             if (EDS, name) not in view.cache:
-                view.cache[EDS, name] = resources.assignment(name, endpoints)
+                view.cache[EDS, name] = resources.assignment(name, view, endpoints)
             current[name] = view.cache[EDS, name]
         if not self._owed:
             self._stamp = stamp
