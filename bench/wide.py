@@ -222,6 +222,8 @@ def stalls(rig):
     state(503)
     etcd.load({f"svc/s/{n}": record(n, 1) for n in range(50_000)})
     yield "... a new list in which half differ", worst(lambda: (link.heal(), state(200)))
+    narrower = daemon.config.read_text().replace("[etcd]", 'min_version = "2.5.0"\n[etcd]')
+    yield "... a reload that changes its filter", worst(lambda: daemon.reload(narrower))
 
 
 def commands(rig):

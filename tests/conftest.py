@@ -66,7 +66,8 @@ def serve(request, tmp_path):
         if daemon.child:
             print(daemon.log[-5000:])
             assert "Traceback" not in daemon.log
-            assert not daemon.logged("library warning")
+            # aiohttp warns of malformed requests, which some tests send.
+            assert {w["library"] for w in daemon.logged("library warning")} <= {"aiohttp.server"}
 
 
 @pytest.fixture

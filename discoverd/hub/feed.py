@@ -1,7 +1,6 @@
 """The only writer of the catalog: applies the mirror's events, saved state and new settings."""
 
 import asyncio
-import math
 from collections.abc import Iterable
 from itertools import islice
 from time import monotonic
@@ -10,7 +9,7 @@ import structlog
 from msgspec import Struct
 
 from discoverd.catalog.service import Outcome, Service, Work
-from discoverd.config.schema import Config
+from discoverd.config.schema import Config, ServiceConfig
 from discoverd.hub.hub import Change, Hub
 from discoverd.hub.pacer import Pacer
 from discoverd.logs import BURST
@@ -52,34 +51,33 @@ class Feed:
 
     async def configure(self, config: Config) -> set[Span]:
         """Add, change and remove services. Return the spans that need a new list."""
+        hub = self._hub
         async with self._writing:
-            self._pacer.flush()
-            hub, relist = self._hub, set()
             hub.limits, self._hold = config.limits, config.etcd.hold
             for name in hub.services.keys() - config.services.keys():
                 self._cold_at.pop(hub.services[name], None)
                 self.saved.pop(name, None)
                 hub.remove(hub.services[name])
-            self._by_span = {}
-            for name, settings in config.services.items():
-                if name not in hub.services:
-                    hub.add(Service(name, settings, hub.clock))
-                service = hub.services[name]
-                before, service.config = service.config, settings
-                if before.span != settings.span or (before != settings and service.fallback):
-                    self.saved.pop(name, None)
-                    self._report(service, service.forget())
-                elif before != settings and service.known:
-                    records = list(service.table.records.values())
-                    # At one go, since its watch is still delivering.
-                    work = service.rebuild(records, service.synced_revision)
-                    self._report(service, await _finish(work, turn=math.inf))
-                self._by_span.setdefault(settings.span, []).append(service)
-                if not service.listed:
-                    relist.add(settings.span)
-                if not service.known:
-                    self._cold_at.setdefault(service, monotonic() + COLD_WAIT)
-            return relist
+            by_span: dict[Span, list[Service]] = {}
+            with self._pacer.paused():  # the watches go on while services are rebuilt
+                for name, settings in config.services.items():
+                    if name not in hub.services:
+                        hub.add(Service(name, settings, hub.clock))
+                    await self._reconfigure(hub.services[name], settings)
+                    by_span.setdefault(settings.span, []).append(hub.services[name])
+                self._by_span = by_span
+        return {service.config.span for service in hub.services.values() if not service.listed}
+
+    async def _reconfigure(self, service: Service, settings: ServiceConfig) -> None:
+        before, service.config = service.config, settings
+        if before.span != settings.span or (before != settings and service.fallback):
+            self.saved.pop(service.name, None)
+            self._report(service, service.forget())
+        elif before != settings and service.known:
+            work = service.rebuild(list(service.table.records.values()), service.synced_revision)
+            self._report(service, await _finish(work))
+        if not service.known:
+            self._cold_at.setdefault(service, monotonic() + COLD_WAIT)
 
     async def replace(self, snapshot: Snapshot) -> None:
         async with self._writing:
@@ -193,9 +191,9 @@ class Feed:
             log.warning(event, service=service.name, key=shown, reason=skip.reason)
 
 
-async def _finish(work: Work, turn: float = TURN) -> Outcome:
+async def _finish(work: Work) -> Outcome:
     """Run sliced work to its end. Nothing else runs between that end and the caller's next line."""
-    pause_at = monotonic() + turn
+    pause_at = monotonic() + TURN
     while True:
         try:
             next(work)
@@ -204,4 +202,4 @@ async def _finish(work: Work, turn: float = TURN) -> Outcome:
             return outcome
         if monotonic() > pause_at:
             await asyncio.sleep(0)
-            pause_at = monotonic() + turn
+            pause_at = monotonic() + TURN

@@ -1,7 +1,8 @@
 """Publishes the first change at once, and gathers later ones only under churn."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from time import monotonic
 
 from discoverd.model import Batch, Span
@@ -21,6 +22,7 @@ class Pacer:
         self._publish = publish
         self._pending: dict[Span, Batch] = {}
         self._not_before = 0.0
+        self._paused = False
         self._delayed = asyncio.Event()
 
     def add(self, batches: Iterable[Batch]) -> None:
@@ -40,7 +42,7 @@ class Pacer:
         self._hold_until(self._not_before + 2 * seconds)
 
     def flush(self) -> None:
-        if not self._pending:
+        if self._paused or not self._pending:
             return
         pending, self._pending, started = self._pending, {}, monotonic()
         self._hold_until(started + MIN_GAP)
@@ -48,6 +50,15 @@ class Pacer:
             self._publish(batch)
         # This runs after the tasks that were just woken.
         asyncio.get_running_loop().call_soon(lambda: self._hold_until(2 * monotonic() - started))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+            self._delayed.set()
 
     async def run(self) -> None:
         """Publish what was delayed."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 
 import grpc
@@ -188,3 +189,15 @@ def test_limits_on_views_and_watchers(serve):
     assert (reply.status, "limits.watchers" in reply.text) == (429, True)
     first.close()
     until(lambda: daemon.set(query="?min_version=3"))
+
+
+def test_writes_during_a_long_reload_are_not_lost(etcd, serve):
+    etcd.load({f"svc/web/{n}": session("a:1") for n in range(20_000)})
+    daemon = serve()
+    daemon.config.write_text(WEB + "port = 2")
+    daemon.child.send(signal.SIGHUP)
+    for n in range(300):
+        revision = etcd.delete(f"svc/web/{n}")
+    until(lambda: daemon.logged("reloaded"))
+    daemon.synced(revision)
+    assert (daemon.addresses(), len(daemon.set()["instances"])) == (["a:2"], 19_700)

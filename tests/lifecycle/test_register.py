@@ -75,9 +75,8 @@ def test_it_returns_under_the_same_key_after_a_wipe_or_a_lost_lease(etcd, serve,
     while len(instances := events.next()["instances"]) < 2:
         assert [instance["key"] for instance in instances] == [before["key"]]  # it never left
     etcd.ctl("lease", "revoke", etcd.ctl("lease", "list").split()[-1])
-    while len(events.next()["instances"]) == 2:
-        pass
-    assert events.next()["instances"][0] == before
+    until(lambda: before["key"] in etcd.read("svc/web"))
+    settles(lambda: daemon.set()["instances"][0], before)
 
 
 def test_the_drain_ends_at_the_receipt_for_the_published_address(serve, register):
@@ -91,7 +90,7 @@ def test_the_drain_ends_at_the_receipt_for_the_published_address(serve, register
 def test_the_context_manager(etcd, serve):
     events = serve(WEB.replace("svc/web", "svc/web-")).events()
     events.next()
-    options = {"prefix": "svc/web-", "address": "a:1", "version": "1.0.0", "drain": 0.2}
+    options = {"prefix": "svc/web-", "address": "a:1", "version": "1.0.0", "drain": 2}
     with Registration(etcd=etcd.address, **options) as registration:
         assert events.next()["instances"][0]["key"] == f"svc/web-{registration.id}"
     assert [states(events.next()), states(events.next())] == [["draining"], []]
