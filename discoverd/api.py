@@ -17,7 +17,7 @@ from discoverd.address import parse as parse_address
 from discoverd.errors import Error, Invalid, NotFound, Unavailable, quoted
 
 DEFAULT_URL = "http://127.0.0.1:7380"
-OWN_AGENT = "discoverd-cli"  # these commands route no traffic, so drain receipts skip them
+OWN_AGENT = "discoverd-cli/"  # these commands route no traffic, so drain receipts skip them
 TIMEOUT = 10.0
 POLL = 0.05
 
@@ -72,7 +72,7 @@ class Api:
     def _open(
         self, path: str, parameters: Parameters, timeout: float
     ) -> Iterator[http.client.HTTPResponse]:
-        headers = {"User-Agent": f"{OWN_AGENT}/{__version__}"}
+        headers = {"User-Agent": OWN_AGENT + __version__}
         if self.token_file:
             headers["Authorization"] = f"Bearer {files.read_secret(self.token_file)}"
         query = urlencode([(name, value) for name, value in parameters if value is not None])
@@ -85,7 +85,8 @@ class Api:
                     raise kinds.get(response.status, Error)(json.load(response)["error"])
                 yield response
         except (OSError, http.client.HTTPException) as error:
-            reason = getattr(error, "strerror", None) or error
+            # An HTTP error's text is whatever bytes came back, such as gRPC's.
+            reason = (error.strerror or error) if isinstance(error, OSError) else "no HTTP answer"
             raise Unavailable(f"cannot reach the daemon at {quoted(self.url)}: {reason}") from None
         except (json.JSONDecodeError, UnicodeError, KeyError):
             raise Error(f"what answers at {quoted(self.url)} is not discoverd") from None

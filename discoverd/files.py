@@ -13,6 +13,12 @@ def read_bytes(path: Path) -> bytes:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
 
 
+def require(*paths: Path | None) -> None:
+    """Name the file that cannot be read, which the ssl module's errors do not."""
+    for path in filter(None, paths):
+        read_bytes(path)
+
+
 def read_text(path: Path) -> str:
     try:
         return read_bytes(path).decode("utf-8-sig")

@@ -40,6 +40,7 @@ def tcp_socket(where: str) -> socket.socket:
 def tls_context(config: ListenConfig) -> ssl.SSLContext | None:
     if not config.cert_file:
         return None
+    files.require(config.cert_file, config.key_file, config.client_ca_file)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(config.cert_file, config.key_file, password="")

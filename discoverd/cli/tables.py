@@ -10,7 +10,7 @@ import click
 
 _COLOURS = {
     **dict.fromkeys(("ready", "fresh", "applied", "current"), "green"),
-    **dict.fromkeys(("draining", "stale", "waiting", "behind"), "yellow"),
+    **dict.fromkeys(("draining", "stale", "waiting", "running", "behind"), "yellow"),
     **dict.fromkeys(("rejected", "refused", "unknown", "failing"), "red"),
 }
 
@@ -93,6 +93,7 @@ def _note(service: dict[str, Any]) -> str:
     notes = [
         "fallback addresses" if service.get("fallback") else None,
         f"{age:.0f} s old" if service["stale"] and (age := service.get("age_seconds")) else None,
+        f"{service['held']} held" if service.get("held") else None,
         service.get("error"),
     ]
     return "; ".join(filter(None, notes))

@@ -75,6 +75,7 @@ class ListenConfig(Struct, kw_only=True):
         self.http = self._listener("http", self.http)
         self.grpc = self._listener("grpc", self.grpc)
         self.dns = self._listener("dns", self.dns) if self.dns else None
+        _distinct([self.http, self.grpc, self.dns or ""], "listeners have one address")
 
     @property
     def authenticated(self) -> bool:
@@ -158,6 +159,8 @@ class HookConfig(Struct, kw_only=True):
         _together(self, "template", "path")
         if not (self.template or self.command):
             raise Invalid("set a template and path, a command, or both")
+        if self.template and self.path and self.template.resolve() == self.path.resolve():
+            raise Invalid("path is the template itself, which would be overwritten")
 
 
 class StateConfig(Struct, kw_only=True):

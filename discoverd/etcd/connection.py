@@ -43,6 +43,7 @@ def check_files(config: EtcdConfig) -> None:
     """Name a missing or unusable file. gRPC would only say that it cannot connect."""
     if config.password_file:
         files.read_secret(config.password_file)
+    files.require(config.ca_file, config.cert_file, config.key_file)
     context, name = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "ca_file"
     try:
         if config.ca_file:

@@ -78,6 +78,8 @@ class Registration:
         self._keeper = [asyncio.create_task(self._key.keep())]
         await tasks.race(self._key.written.wait(), asyncio.shield(self._keeper[0]))
         log.info("registered", key=self.key, address=self.address)
+        if self._api:
+            _in_thread(self._check_daemon)
 
     async def drain(self) -> bool:
         """Mark the record `Stopping` and wait. Return False if the drain could not be confirmed."""
@@ -103,6 +105,14 @@ class Registration:
         """Remove the record at once."""
         await tasks.cancel(self._keeper)
         await self._key.revoke()
+
+    def _check_daemon(self) -> None:
+        """Tell of a wrong URL, token or name now, not at the drain."""
+        assert self._api is not None
+        try:
+            self._api.get(service_path(self._service, "/drained"), [("address", self.address)])
+        except Error as error:
+            log.warning("the daemon cannot give a drain receipt", reason=str(error))
 
     def _await_receipt(self) -> None:
         assert self._api is not None

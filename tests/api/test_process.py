@@ -126,6 +126,7 @@ def test_inspection_commands(etcd, serve, spawn):
     assert "would go" in what_if
     assert "no ready instance" in what_if
     assert "did you mean 'web'" in cli("get", "wbe", *url).stderr
+    assert cli("status", "--url", daemon.grpc).stderr.strip().isprintable()
     watch = spawn(*DISCOVERD, "watch", "web", *url)
     until(lambda: "a:1" in watch.output)
     daemon.stop()

@@ -44,6 +44,13 @@ def test_a_view_picks_in_turn_and_outlives_the_daemon(etcd, serve):
     assert view.current.stale  # nothing keeps it current any more
 
 
+def test_its_polls_and_streams_count_for_drain_receipts(serve):
+    daemon = serve()
+    with Client(daemon.grpc) as client, client.view("web"):
+        client.get("web")
+        assert {each["kind"] for each in daemon.status()["consumers"]} == {"grpc", "poller"}
+
+
 async def test_the_async_client(etcd, serve):
     etcd.put("svc/web/2", session("b:1"))
     daemon = serve()

@@ -87,6 +87,11 @@ def test_the_drain_ends_at_the_receipt_for_the_published_address(serve, register
     assert "without a full drain" not in child.output
 
 
+def test_a_mistyped_service_name_shows_at_the_start(serve, register):
+    child = register("a:1", "--url", serve().url, "--service", "wbe")
+    until(lambda: "did you mean 'web'" in child.output)
+
+
 def test_the_context_manager(etcd, serve):
     events = serve(WEB.replace("svc/web", "svc/web-")).events()
     events.next()

@@ -55,10 +55,10 @@ class Hook:
 
     def status(self) -> dict[str, Any]:
         view = self._context.hub.view(self.config.service)
-        current = bool(view.digest) and self._watcher.has >= view.changed_at
+        idle = "applied" if view.digest and self._watcher.has >= view.changed_at else "waiting"
         return {
             "service": self.config.service,
-            "state": "failing" if self._error else "applied" if current else "waiting",
+            "state": "failing" if self._error else "running" if self._ledger.owed else idle,
             "error": self._error,
             "runs": self._runs,
             "failures": self._failures,
@@ -154,7 +154,10 @@ class Hook:
             await self._store.in_order(partial(path.unlink, missing_ok=True))
         else:
             mode = path.stat().st_mode & 0o777 if path.exists() else 0o644
-            await self._store.in_order(partial(files.replace, path, content, mode=mode))
+            try:
+                await self._store.in_order(partial(files.replace, path, content, mode=mode))
+            except OSError as error:
+                raise Error(f"cannot write {path}: {error.strerror}") from None
 
     async def _save(self) -> None:
         await self._store.save(self._file, copy(self._ledger))
