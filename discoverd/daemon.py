@@ -63,7 +63,7 @@ class Daemon:
         stop, reload, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
         for number, event in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload):
             loop.add_signal_handler(number, event.set)
-        _tune_process()
+        _raise_descriptor_limit()
         hub, config, context = self._hub, self._config, self._context
         await self._configure()
         ads = xds.Ads(context)
@@ -146,9 +146,7 @@ def _certificates(config: Config) -> list[float]:
     return [path.stat().st_mtime for path in paths if path and path.exists()]
 
 
-def _tune_process() -> None:
-    # Requests and records leave few cycles, and by default each 700 objects start a collection.
-    gc.set_threshold(20_000)
+def _raise_descriptor_limit() -> None:
     # The usual soft limit of 1,024 descriptors would be reached long before `limits.watchers`.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
