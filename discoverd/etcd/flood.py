@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 CATCH_UP_BATCH = 1000
 LIST_SPEEDUP = 10  # keys listed in the time in which etcd catches up by one revision
 FLOOD_RATE = 4000  # writes a second; at half of this, the flood is over
+SAMPLE = 250  # replies over which that rate is measured; more would let a backlog form first
 SMALL_SPAN = 5000  # keys; such a list takes some tens of milliseconds
 GAP = 0.015  # between lists
 CALM_LISTS = 5
@@ -35,7 +36,7 @@ class Gauge:
         if events >= CATCH_UP_BATCH and backlog > keys // LIST_SPEEDUP:
             raise Flooded
         self._replies += 1
-        if self._replies == CATCH_UP_BATCH:
+        if self._replies == SAMPLE:
             if keys <= SMALL_SPAN and monotonic() - self._since < self._replies / FLOOD_RATE:
                 raise Flooded
             self._replies, self._since = 0, monotonic()

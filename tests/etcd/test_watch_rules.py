@@ -68,7 +68,7 @@ async def test_a_long_backlog_ends_the_watch(etcd):
 
 
 async def test_catch_up_moves_the_cursor_by_events_not_by_headers(etcd, monkeypatch):
-    monkeypatch.setattr(flood, "CATCH_UP_BATCH", 10**6)
+    monkeypatch.setattr(flood.Gauge, "check", lambda *_: None)
     async with following(etcd.address) as follower:
         await listed(follower)
         last = [etcd.put(f"svc/{n}", "x") for n in range(2500)][-1]
