@@ -73,7 +73,9 @@ def test_the_services_work_together(image, services, spawn, tmp_path):
     for name, service in services.items():
         mounts = [v for v in service.get("volumes", ()) if v["type"] == "bind"]
         inside[name] = [
-            *(*BUILDAH, "run", "--isolation=chroot", f"--volume={hosts}:/etc/hosts:ro"),
+            # Otherwise buildah mounts a hosts file of its own, at times over ours.
+            *(*BUILDAH, "run", "--isolation=chroot", "--no-hosts"),
+            f"--volume={hosts}:/etc/hosts:ro",
             *(f"--volume={mount['source']}:{mount['target']}:ro" for mount in mounts),
             must(*BUILDAH, "from", "--pull-never", "discoverd" if "build" in service else "base"),
             "--",
