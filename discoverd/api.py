@@ -48,15 +48,16 @@ class Api:
                     yield json.loads(line[6:])
         raise Unavailable("the daemon ended the stream")
 
+    def receipt(self, service: str, address: str, timeout: float = TIMEOUT) -> Any:
+        return self.get(service_path(service, "/drained"), [("address", address)], timeout)
+
     def wait_drained(self, service: str, address: str, timeout: float) -> None:
         """Return once the daemon gives the receipt; else raise with what it was waiting for."""
         deadline, reason = time.monotonic() + timeout, ""
         while True:
             patience = min(TIMEOUT, max(deadline - time.monotonic(), 1))
             try:
-                receipt = self.get(
-                    service_path(service, "/drained"), [("address", address)], patience
-                )
+                receipt = self.receipt(service, address, patience)
                 if receipt["drained"]:
                     return
                 reason = ": ".join(

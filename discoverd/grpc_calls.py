@@ -11,6 +11,7 @@ import grpc
 from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
 
 Call = grpc.aio.ServicerContext[Any, Any]
+Methods = dict[str, "grpc.RpcMethodHandler[Any, Any]"]
 
 _CODES = {
     Invalid: grpc.StatusCode.INVALID_ARGUMENT,

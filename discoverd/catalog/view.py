@@ -1,7 +1,7 @@
 """A service's address set as one filter sees it."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,6 +11,8 @@ from discoverd.model import Instance, Record
 
 if TYPE_CHECKING:
     from discoverd.catalog.service import Service
+
+T = TypeVar("T")
 
 
 class View:
@@ -43,6 +45,13 @@ class View:
             if members.put(key, instance) != instance:
                 changed.add(key)
         return changed
+
+    def memo(self, key: object, build: Callable[[], T]) -> T:
+        """Build something once, for as long as all that is served about the view stays the same."""
+        if key not in self.cache:
+            self.cache[key] = build()
+        result: T = self.cache[key]
+        return result
 
     def current_digest(self) -> str:
         # Fallback addresses have no version or labels, so a query that drops them knows nothing.

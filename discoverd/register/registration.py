@@ -110,7 +110,7 @@ class Registration:
         """Tell of a wrong URL, token or name now, not at the drain."""
         assert self._api is not None
         try:
-            self._api.get(service_path(self._service, "/drained"), [("address", self.address)])
+            self._api.receipt(self._service, self.address)
         except Error as error:
             log.warning("the daemon cannot give a drain receipt", reason=str(error))
 

@@ -1,7 +1,7 @@
 """Assembles DNS replies from records that are packed once.
 
-dnspython parses queries and encodes record data. Its renderer is not used: it takes some 50 ms
-for 500 records, and each reply here needs them in a new order.
+dnspython parses queries and encodes record data. Its renderer is not used: each reply needs the
+records in a new order, and it would encode them all again.
 """
 
 import random

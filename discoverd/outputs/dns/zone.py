@@ -6,10 +6,9 @@ HEX-PORT.NAME.discoverd.   the A or AAAA of one SRV target
 """
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_address
-from typing import cast
 
 import dns.name
 import dns.rdata
@@ -83,7 +82,7 @@ def _about(service: Service, ready: dict[str, Endpoint], label: str, kind: Rdata
         if kind not in (rdatatype.SRV, rdatatype.ANY):
             return _NO_DATA
         parent = dns.name.from_text(service.name.lower(), ORIGIN).to_wire() or b""
-        targets = _shared(service, label, lambda: list(ready))
+        targets = service.whole.memo((Zone, label), lambda: list(ready))
         if not targets:
             return Answer(rcode.NOERROR, 1, lambda _: _PLACEHOLDER)
         return Answer(rcode.NOERROR, len(targets), lambda n: _srv(parent, targets[n]))
@@ -94,19 +93,16 @@ def _about(service: Service, ready: dict[str, Endpoint], label: str, kind: Rdata
 
     if not label:
         is_address = kind in (rdatatype.A, rdatatype.AAAA, rdatatype.ANY)
-        ips = _shared(service, kind, lambda: addresses(ready.values())) if is_address else []
+        ips = (
+            service.whole.memo((Zone, kind), lambda: addresses(ready.values()))
+            if is_address
+            else []
+        )
     elif target := ready.get(_target_address(label)):
         ips = addresses([target])
     else:
         return _NO_NAME
     return Answer(rcode.NOERROR, len(ips), lambda n: _address(ips[n])) if ips else _NO_DATA
-
-
-def _shared(service: Service, key: object, build: Callable[[], list[str]]) -> list[str]:
-    cache = service.whole.cache
-    if (Zone, key) not in cache:
-        cache[Zone, key] = build()
-    return cast(list[str], cache[Zone, key])
 
 
 def _kind(ip: str) -> RdataType:

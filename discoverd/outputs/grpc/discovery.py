@@ -1,7 +1,6 @@
 """The `discoverd.v1.Discovery` service."""
 
 from functools import lru_cache
-from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -10,7 +9,7 @@ from discoverd import durations
 from discoverd.catalog.view import View
 from discoverd.errors import Error, Invalid, NotFound
 from discoverd.filters import Filter
-from discoverd.grpc_calls import Call, abort, caller, streaming
+from discoverd.grpc_calls import Call, Methods, abort, caller, streaming
 from discoverd.hub import sets
 from discoverd.hub.context import Context
 from discoverd.hub.receipts import describe
@@ -28,7 +27,7 @@ class Discovery:
     def __init__(self, context: Context) -> None:
         self._hub, self._receipts = context.hub, context.receipts
 
-    def methods(self) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
+    def methods(self) -> Methods:
         return {
             "Get": grpc.unary_unary_rpc_method_handler(self._get),
             "Watch": grpc.unary_stream_rpc_method_handler(self._watch, WatchRequest.FromString),

@@ -11,13 +11,11 @@ from grpc_reflection.v1alpha import reflection
 
 from discoverd import files, listeners, tasks
 from discoverd.config.schema import ListenConfig
-from discoverd.grpc_calls import Call
+from discoverd.grpc_calls import Call, Methods
 from discoverd.hub.context import Context
 from discoverd.hub.hub import Hub
 from discoverd.outputs.grpc.discovery import Discovery
 from discoverd.v1.methods import SERVICE
-
-Methods = dict[str, "grpc.RpcMethodHandler[Any, Any]"]
 
 _OPTIONS = [
     # On by default, and then a second daemon on this port would silently take half the calls.

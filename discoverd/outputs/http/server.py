@@ -1,4 +1,4 @@
-"""Listens for HTTP, on aiohttp's low-level server: its router costs a fifth of a small reply."""
+"""Listens for HTTP, on aiohttp's low-level server, which skips its router and middleware."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -31,9 +31,11 @@ async def _describe(context: Context, service: Service) -> msgspec.Raw:
     except Unavailable:  # our DNS is down, which must not hold up the other services
         context.hub.require(service.whole)
         ready = (each for each in service.whole.members.sorted() if each.state == "ready")
-    cache, scheme = service.whole.cache, service.config.traefik_scheme
-    if (traefik, scheme) not in cache:
+    scheme = service.config.traefik_scheme
+
+    def encode() -> bytes:
         addresses = dict.fromkeys([instance.address for instance in ready])
         servers = [_Server(f"{scheme}://{address}") for address in addresses]
-        cache[traefik, scheme] = msgspec.json.encode({"loadBalancer": {"servers": servers}})
-    return msgspec.Raw(cache[traefik, scheme])
+        return msgspec.json.encode({"loadBalancer": {"servers": servers}})
+
+    return msgspec.Raw(service.whole.memo((traefik, scheme), encode))

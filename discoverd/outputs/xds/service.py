@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from discoverd.grpc_calls import Call, streaming
+from discoverd.grpc_calls import Call, Methods, streaming
 from discoverd.hub.context import Context
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Ads:
         self._streams: set[Stream] = set()
         self._past_nacks = 0
 
-    def methods(self) -> dict[str, "grpc.RpcMethodHandler[Any, Any]"]:
+    def methods(self) -> Methods:
         return {"StreamAggregatedResources": grpc.stream_stream_rpc_method_handler(self._serve)}
 
     def status(self) -> dict[str, Any]:

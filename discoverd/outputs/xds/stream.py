@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import structlog
@@ -138,9 +139,8 @@ class Stream:
                 if view.digest:
                     self._owed.add(name)
                 continue
-            if (EDS, name) not in view.cache:
-                view.cache[EDS, name] = resources.assignment(name, view, endpoints)
-            current[name] = view.cache[EDS, name]
+            encode = partial(resources.assignment, name, view, endpoints)
+            current[name] = view.memo((EDS, name), encode)
         if not self._owed:
             self._stamp = stamp
         changed = {
