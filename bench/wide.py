@@ -59,9 +59,15 @@ def _features(rig, size):
     unchanged = {"If-None-Match": daemon.get(f"{base}/addresses").headers["ETag"]}
     yield "A 304", ms(typical(lambda: download(daemon, base, unchanged, 304), 21))
     paths = [base, f"{base}/addresses", f"{base}?label=zone=a", f"{base}/explain"]
-    paths += [f"{base}/drained?address=a:1", "/v1/traefik", "/v1/prometheus", "/status", "/metrics"]
+    paths += [
+        f"{base}/drained?address=127.0.0.1:1",
+        "/v1/traefik",
+        "/v1/prometheus",
+        "/status",
+        "/metrics",
+    ]
     for path in paths:
-        shown = path.replace(base, "NAME").replace("address=a:1", "")
+        shown = path.replace(base, "NAME").replace("address=127.0.0.1:1", "")
         yield f"`{shown.rstrip('?')}` after a change", read(partial(download, daemon, path))
     new_filter = typical(lambda: download(daemon, f"{base}?min_version=2.5.{next(floors)}"))
     yield "A filter's first use", ms(new_filter)

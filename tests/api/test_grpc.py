@@ -18,22 +18,26 @@ def refusal(call):
 
 def test_one_stream_carries_many_selectors_and_deltas(etcd, serve):
     etcd.load(
-        {"svc/web/1": session("a:1"), "svc/web/2": session("b:1"), "svc/api/1": session("c:1")}
+        {
+            "svc/web/1": session("127.0.0.2:1"),
+            "svc/web/2": session("127.0.0.3:1"),
+            "svc/api/1": session("127.0.0.4:1"),
+        }
     )
     daemon = serve(WEB + WEB.replace("web", "api"))
     watch = daemon.grpc_watch({"service": "web"}, {"service": "api"}, deltas=True)
     first = [(s.selector, s.service, s.delta, len(s.instances)) for s in watch.next().sets]
     assert first == [(0, "web", False, 2), (1, "api", False, 1)]
-    etcd.transact({"svc/web/1": None, "svc/web/3": session("d:1")})
+    etcd.transact({"svc/web/1": None, "svc/web/3": session("127.0.0.5:1")})
     (delta,) = watch.next().sets
     assert (delta.delta, list(delta.removed)) == (True, ["svc/web/1"])
-    assert [instance.address for instance in delta.instances] == ["d:1"]
+    assert [instance.address for instance in delta.instances] == ["127.0.0.5:1"]
     assert delta.digest == daemon.set()["digest"]
 
 
 def test_a_large_set_reaches_a_stock_client_in_parts(etcd, serve):
     for n in range(100):
-        etcd.put(f"svc/web/{n}", session("a:1", ServerLabels={"pad": "x" * 100_000}))
+        etcd.put(f"svc/web/{n}", session("127.0.0.2:1", ServerLabels={"pad": "x" * 100_000}))
     watch = serve().grpc_watch()
     messages = [watch.next()]
     while messages[-1].more:
@@ -88,5 +92,5 @@ def test_a_transaction_over_services_that_share_a_watch_is_one_batch(etcd, serve
     daemon = serve(WEB + '[services.all]\nprefix = "svc/"')
     watch = daemon.grpc_watch({"service": "web"}, {"service": "all"})
     watch.next()
-    etcd.put("svc/web/1", session("a:1"))
+    etcd.put("svc/web/1", session("127.0.0.2:1"))
     assert [len(each.instances) for each in watch.next().sets] == [1, 1]

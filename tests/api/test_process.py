@@ -51,10 +51,10 @@ def test_bad_usage_exits_2_with_one_line(tmp_path):
 
 
 def test_flags_beat_variables_which_beat_the_file(etcd, serve):
-    etcd.put("env/1", session("a:1"))
+    etcd.put("env/1", session("127.0.0.2:1"))
     variables = {"DISCOVERD_SERVICE": "web=env", "DISCOVERD_ETCD": free_address()}
     proxies = {"http_proxy": f"http://{free_address()}", "no_proxy": ""}
-    assert serve(env=os.environ | variables | proxies).addresses() == ["a:1"]
+    assert serve(env=os.environ | variables | proxies).addresses() == ["127.0.0.2:1"]
 
 
 def test_a_misspelt_variable_is_refused_but_those_of_kubernetes_pass():
@@ -69,12 +69,12 @@ def test_a_misspelt_variable_is_refused_but_those_of_kubernetes_pass():
 
 
 def test_unix_sockets(etcd, serve, spawn, tmp_path):
-    etcd.put("svc/web/1", session("a:1"))
+    etcd.put("svc/web/1", session("127.0.0.2:1"))
     argv = *serve(start=False).argv, "--http", "unix:h.sock", "--grpc", "unix:g.sock"
     spawn(*argv, cwd=tmp_path)
-    until(lambda: "a:1" in cli("get", "web", "--url", "unix:h.sock", cwd=tmp_path).stdout)
+    until(lambda: "127.0.0.2:1" in cli("get", "web", "--url", "unix:h.sock", cwd=tmp_path).stdout)
     with Client(f"unix:{tmp_path}/g.sock") as client:
-        assert client.get("web").addresses == ("a:1",)
+        assert client.get("web").addresses == ("127.0.0.2:1",)
     assert "already in use" in run(*argv, cwd=tmp_path).stderr
 
 
@@ -86,8 +86,10 @@ def test_systemd_is_told_when_it_listens(serve, tmp_path):
 
 
 def test_reload_adds_changes_and_removes_without_disturbing_others(etcd, serve):
-    etcd.load({"svc/api/1": session("a:1", "1.0.0"), "svc/api/2": session("b:1", "2.0.0")})
-    etcd.put("other/1", session("c:1"))
+    etcd.load(
+        {"svc/api/1": session("127.0.0.2:1", "1.0.0"), "svc/api/2": session("127.0.0.3:1", "2.0.0")}
+    )
+    etcd.put("other/1", session("127.0.0.4:1"))
     daemon = serve()
     bystander = daemon.events()
     bystander.next()
@@ -97,26 +99,26 @@ def test_reload_adds_changes_and_removes_without_disturbing_others(etcd, serve):
     def addresses():
         return [instance.address for instance in watch.next().sets[0].instances]
 
-    assert addresses() == ["a:1", "b:1"]
+    assert addresses() == ["127.0.0.2:1", "127.0.0.3:1"]
     daemon.reload(WEB + API + 'min_version = "2.0.0"')
-    assert addresses() == ["b:1"]
+    assert addresses() == ["127.0.0.3:1"]
     daemon.reload(WEB + API.replace("svc/api", "other"))
-    assert addresses() == ["c:1"]
+    assert addresses() == ["127.0.0.4:1"]
     for bad, cause in (("[", "TOML"), (WEB + "[etcd]\nhold = 1", "needs a restart")):
         daemon.reload(bad)
         assert cause in daemon.status()["config"]["error"]
-        assert daemon.addresses("api") == ["c:1"]
+        assert daemon.addresses("api") == ["127.0.0.4:1"]
     daemon.reload(WEB)
     with pytest.raises(grpc.RpcError, match="no longer configured"):
         watch.next()
     assert daemon.get("/v1/services/api/addresses").status == 404
-    revision = etcd.put("svc/web/1", session("d:1"))
+    revision = etcd.put("svc/web/1", session("127.0.0.5:1"))
     assert bystander.next()["revision"] == revision
     settles(lambda: daemon.status()["etcd"]["watches"], 1)
 
 
 def test_inspection_commands(etcd, serve, spawn):
-    etcd.put("svc/web/1", session("a:1", ServerLabels={"x": "\x1b[2J\n."}))
+    etcd.put("svc/web/1", session("127.0.0.2:1", ServerLabels={"x": "\x1b[2J\n."}))
     daemon = serve()
     url = "--url", daemon.url
     assert "connected to" in cli("status", *url).stdout
@@ -128,11 +130,11 @@ def test_inspection_commands(etcd, serve, spawn):
     assert "did you mean 'web'" in cli("get", "wbe", *url).stderr
     assert cli("status", "--url", daemon.grpc).stderr.strip().isprintable()
     watch = spawn(*DISCOVERD, "watch", "web", *url)
-    until(lambda: "a:1" in watch.output)
+    until(lambda: "127.0.0.2:1" in watch.output)
     daemon.stop()
-    etcd.put("svc/web/2", session("b:1"))
+    etcd.put("svc/web/2", session("127.0.0.3:1"))
     daemon.start()
-    until(lambda: "b:1" in watch.output)
+    until(lambda: "127.0.0.3:1" in watch.output)
     assert daemon.status()["consumers"] == []
 
 
@@ -159,7 +161,10 @@ def test_light_entry_points_do_not_import_the_server(module, unwanted):
 
 def test_a_client_that_never_reads_costs_bounded_memory_and_delays_nobody(etcd, serve, stack):
     etcd.load(
-        {f"svc/web/{n}": session("a:1", ServerLabels={"pad": "x" * 1000}) for n in range(500)}
+        {
+            f"svc/web/{n}": session("127.0.0.2:1", ServerLabels={"pad": "x" * 1000})
+            for n in range(500)
+        }
     )
     daemon = serve()
     stuck = stack.enter_context(socket.create_connection(daemon.http.split(":")))
@@ -170,7 +175,7 @@ def test_a_client_that_never_reads_costs_bounded_memory_and_delays_nobody(etcd, 
     events, memory = daemon.events(), []
     events.next()
     for n in range(300):  # 150 MB of sets for each stuck client
-        assert etcd.put("svc/web/0", session(f"b:{n + 1}")) == events.next()["revision"]
+        assert etcd.put("svc/web/0", session(f"127.0.0.3:{n + 1}")) == events.next()["revision"]
         memory.append(psutil.Process(daemon.child.pid).memory_info().rss)
     assert memory[-1] - memory[50] < 30e6
     assert [c["current"] for c in daemon.status()["consumers"]] == [False, False, True]
@@ -193,7 +198,7 @@ def test_limits_on_views_and_watchers(serve):
 
 
 def test_writes_during_a_long_reload_are_not_lost(etcd, serve):
-    etcd.load({f"svc/web/{n}": session("a:1") for n in range(20_000)})
+    etcd.load({f"svc/web/{n}": session("127.0.0.2:1") for n in range(20_000)})
     daemon = serve()
     daemon.config.write_text(WEB + "port = 2")
     daemon.child.send(signal.SIGHUP)
@@ -201,4 +206,4 @@ def test_writes_during_a_long_reload_are_not_lost(etcd, serve):
         revision = etcd.delete(f"svc/web/{n}")
     until(lambda: daemon.logged("reloaded"))
     daemon.synced(revision)
-    assert (daemon.addresses(), len(daemon.set()["instances"])) == (["a:2"], 19_700)
+    assert (daemon.addresses(), len(daemon.set()["instances"])) == (["127.0.0.2:2"], 19_700)

@@ -9,6 +9,8 @@ from tests.support.etcd import session
 from tests.support.relay import LossyRelay
 from tests.support.system import settles, until
 
+OLD, NEW = "127.0.1.1:1", "127.0.1.2:1"
+
 OFTEN = WEB + '[etcd]\naudit_interval = "200ms"\n'
 
 
@@ -21,22 +23,24 @@ def relay(etcd, stack):
 @pytest.mark.parametrize("loss", ["put", "overwrite", "delete"])
 def test_a_lost_event_is_repaired_and_counted(etcd, relay, serve, loss, buried):
     if loss != "put":
-        etcd.put("svc/web/1", session("old:1"))
+        etcd.put("svc/web/1", session(OLD))
     only_the_full_audit_sees_it = loss == "overwrite" and buried
     daemon = serve(
         OFTEN + 'full_audit_interval = "1s"' * only_the_full_audit_sees_it, relay.address
     )
     relay.losing.add("svc/web/1")
-    change = {"svc/web/1": None if loss == "delete" else session("new:1")}
+    change = {"svc/web/1": None if loss == "delete" else session(NEW)}
     etcd.transact(change | ({"svc/web/id": "1"} if buried else {}))
-    settles(daemon.addresses, [] if loss == "delete" else ["new:1"])
+    settles(daemon.addresses, [] if loss == "delete" else [NEW])
     assert daemon.metric("discoverd_audit_repairs_total") == 1
 
 
 def test_churn_is_not_taken_for_loss(etcd, serve):
     daemon = serve(OFTEN + 'full_audit_interval = "200ms"')
     for n in range(2000):
-        revision = etcd.transact({f"svc/web/{n}": session("a:1"), f"svc/web/{n // 2 - 1}": None})
+        revision = etcd.transact(
+            {f"svc/web/{n}": session("127.0.0.2:1"), f"svc/web/{n // 2 - 1}": None}
+        )
     daemon.synced(revision)
     assert len(daemon.set()["instances"]) == len(etcd.read("svc/web/"))
     assert daemon.metric("discoverd_audit_repairs_total") == 0
@@ -52,7 +56,7 @@ def test_a_reader_that_is_slow_during_a_compaction_ends_up_right(etcd, relay, se
     daemon = serve(endpoints=relay.address)
     until(lambda: etcd_says("watcher_total 1") and etcd_says("slow_watcher_total 0"))
     for n in range(400):
-        revision = etcd.put(f"svc/web/{n}", session("a:1", Padding="x" * 100_000))
+        revision = etcd.put(f"svc/web/{n}", session("127.0.0.2:1", Padding="x" * 100_000))
     etcd.compact(revision)
     relay.allowance.release()
     with suppress(AssertionError):  # a mended etcd keeps it slow, and reports the compaction
@@ -65,9 +69,9 @@ def test_lists_take_over_from_a_watch_with_a_backlog_and_hand_back(etcd, serve):
     daemon = serve()
     daemon.child.send(signal.SIGSTOP)
     for n in range(3000):
-        etcd.put(f"svc/web/{n % 50}", session(f"a:{n + 1}", Padding="x" * 10_000))
+        etcd.put(f"svc/web/{n % 50}", session(f"127.0.0.2:{n + 1}", Padding="x" * 10_000))
     daemon.child.send(signal.SIGCONT)
-    settles(lambda: set(daemon.addresses()), {f"a:{n}" for n in range(2951, 3001)})
+    settles(lambda: set(daemon.addresses()), {f"127.0.0.2:{n}" for n in range(2951, 3001)})
     assert daemon.logged("too many writes for a watch; listing")
     settles(lambda: daemon.status()["etcd"]["watches"], 1)
     daemon.synced(etcd.delete("svc/web/0"))

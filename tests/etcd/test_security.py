@@ -31,9 +31,9 @@ def says(daemon, cause):
 
 def test_a_prefix_only_user_stays_fresh_and_a_denied_prefix_stops_no_other(etcd, serve, password):
     etcd.enable_auth("app", "hunter2", "svc/web")
-    etcd.put("svc/web/1", session("a:1"))
-    daemon = serve(LOGIN + WEB + '[services.all]\nprefix = "svc/"\nfallback = ["b:1"]')
-    assert daemon.addresses() == ["a:1"]
+    etcd.put("svc/web/1", session("127.0.0.2:1"))
+    daemon = serve(LOGIN + WEB + '[services.all]\nprefix = "svc/"\nfallback = ["127.0.0.3:1"]')
+    assert daemon.addresses() == ["127.0.0.2:1"]
     refused = daemon.status()["services"]["all"]
     assert (refused["state"], "permission denied" in refused["error"]) == ("refused", True)
     assert daemon.logged("etcd refuses a prefix")
@@ -47,7 +47,7 @@ def test_a_prefix_only_user_stays_fresh_and_a_denied_prefix_stops_no_other(etcd,
     assert daemon.status()["etcd"]["lists"] == 1  # so it was a probe that proved it
     assert daemon.get("/v1/services/all").status == 503
     etcd.ctl("--user=root:root", "role", "grant-permission", "app", "read", "svc/", "--prefix")
-    settles(lambda: daemon.addresses("all"), ["a:1"])
+    settles(lambda: daemon.addresses("all"), ["127.0.0.2:1"])
     settles(lambda: daemon.status()["etcd"]["watches"], 1)
 
 
@@ -63,7 +63,7 @@ def test_revoked_prefixes_are_refused_and_leave_the_rest_fresh(etcd, serve, pass
     settles(
         lambda: [s["stale"] for s in daemon.status()["services"].values()], [True] * 4 + [False]
     )
-    assert etcd.put("svc/web/1", session("a:1")) == events.next()["revision"]
+    assert etcd.put("svc/web/1", session("127.0.0.2:1")) == events.next()["revision"]
 
 
 def test_streams_end_when_a_reload_leaves_their_service_unknown(etcd, serve, password):
@@ -120,14 +120,14 @@ def test_mutual_tls_names_each_fault_and_takes_rotated_files(tmp_path, stack, se
     flags = [f"--cert-file={real}/cert.pem", f"--key-file={real}/key.pem", "--client-cert-auth"]
     flags.append(f"--trusted-ca-file={real}/ca.pem")
     etcd = stack.enter_context(closing(Etcd(tmp_path, "tls", flags, tls.credentials(real)))).start()
-    etcd.put("svc/web/1", session("a:1"))
+    etcd.put("svc/web/1", session("127.0.0.2:1"))
     says(serve(WEB, etcd.address, ready=False), "TLS")
     daemon = serve(WEB + "[etcd]\n" + tls.settings(other), etcd.address, ready=False)
     says(daemon, "certificate is not trusted")
     shutil.copy(real / "ca.pem", other)
     says(daemon, "client certificate")
     shutil.copytree(real, other, dirs_exist_ok=True)
-    settles(daemon.addresses, ["a:1"])
+    settles(daemon.addresses, ["127.0.0.2:1"])
 
 
 def test_register_logs_in_and_reports_a_denied_prefix(etcd, password):
@@ -135,6 +135,6 @@ def test_register_logs_in_and_reports_a_denied_prefix(etcd, password):
     result = cli(
         *("register", "--etcd", etcd.address, "--etcd-user", "app"),
         *("--etcd-password-file", password, "--prefix", "other"),
-        *("--address", "a:1", "--version", "1.0.0"),
+        *("--address", "127.0.0.2:1", "--version", "1.0.0"),
     )
     assert (result.returncode, "permission denied" in result.stderr) == (1, True)

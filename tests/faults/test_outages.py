@@ -13,17 +13,17 @@ from tests.support.system import settles, until
 
 
 def test_a_delete_compacted_while_cut_off_is_not_missed(etcd, proxy, serve):
-    etcd.load({"svc/web/1": session("a:1"), "svc/web/2": session("b:1")})
+    etcd.load({"svc/web/1": session("127.0.0.2:1"), "svc/web/2": session("127.0.0.3:1")})
     daemon = serve(endpoints=proxy.address)
     proxy.cut()
     etcd.compact(etcd.delete("svc/web/1"))
     proxy.heal()
-    settles(daemon.addresses, ["b:1"])
+    settles(daemon.addresses, ["127.0.0.3:1"])
 
 
 @pytest.mark.parametrize("fault", ["cut", "black_hole"])
 def test_every_output_shows_an_outage_and_the_recovery(etcd, proxy, serve, fault):
-    etcd.put("svc/web/1", session("a:1"))
+    etcd.put("svc/web/1", session("127.0.0.2:1"))
     daemon, path = serve(endpoints=proxy.address), "/v1/services/web"
     fresh, events, watch = daemon.get(path), daemon.events(), daemon.grpc_watch(deltas=True)
     events.next(), watch.next()
@@ -60,8 +60,8 @@ def test_failover_from_the_member_in_use(cluster, serve, fault):
     daemon = serve(endpoints=",".join(member.address for member in cluster.members))
     member = cluster.at(daemon.status()["etcd"]["endpoint"])
     cluster.isolate(member) if fault == "isolate" else getattr(member, fault)()
-    cluster.put("svc/web/1", session("a:1"), avoid=member)
-    settles(daemon.addresses, ["a:1"])
+    cluster.put("svc/web/1", session("127.0.0.2:1"), avoid=member)
+    settles(daemon.addresses, ["127.0.0.2:1"])
     assert cluster.at(daemon.status()["etcd"]["endpoint"]) is not member
 
 
@@ -76,8 +76,8 @@ def test_members_are_learnt_overridden_and_dropped_but_seeds_stay(cluster, serve
 
     settles(endpoints, {seed.address, detour.address, third.address})
     seed.kill()
-    cluster.put("svc/web/1", session("a:1"))
-    settles(daemon.addresses, ["a:1"])
+    cluster.put("svc/web/1", session("127.0.0.2:1"))
+    settles(daemon.addresses, ["127.0.0.2:1"])
     seed.start()
     listing = seed.ctl("member", "list").splitlines()
     third_id = next(line.split(",")[0] for line in listing if third.address in line)

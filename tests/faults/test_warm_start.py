@@ -13,15 +13,19 @@ from tests.support.daemon import WEB
 from tests.support.etcd import session
 from tests.support.system import ROOT, free_address, settles, until
 
-FALLBACK = 'fallback = ["spare:1"]\n'
+SPARE = "127.0.1.1:1"
+
+FALLBACK = f'fallback = ["{SPARE}"]\n'
 
 
 @pytest.fixture
 def stopped(etcd, serve):
     """A daemon that has saved two records and was killed, as etcd was."""
-    etcd.load({"svc/web/1": session("a:1", "1.0.0"), "svc/web/2": session("b:1", "2.0.0")})
+    etcd.load(
+        {"svc/web/1": session("127.0.0.2:1", "1.0.0"), "svc/web/2": session("127.0.0.3:1", "2.0.0")}
+    )
     daemon = serve(WEB + FALLBACK)
-    until(lambda: daemon.saved("b:1"))
+    until(lambda: daemon.saved("127.0.0.3:1"))
     daemon.version = daemon.set()["version"]
     daemon.child.kill()
     etcd.kill()
@@ -40,7 +44,7 @@ async def test_saved_state_is_served_stale_through_the_current_config(etcd, stop
     stopped.config.write_text(WEB + FALLBACK + 'min_version = "2.0.0"')
     for _ in range(2):  # a run that never reaches etcd keeps the state
         answer = stopped.start().set()
-        assert (stopped.addresses(), answer["stale"]) == (["b:1"], True)
+        assert (stopped.addresses(), answer["stale"]) == (["127.0.0.3:1"], True)
         assert (answer["age_seconds"] >= 2, answer["version"] > 2**60) == (True, True)
         stopped.stop()
     stopped.start()
@@ -60,10 +64,10 @@ async def test_unusable_state_gives_way_to_the_fallback(stopped, flaw):
         await edit_state(stopped, lambda s: setattr(s.services["web"][1], "proved_at", when))
     else:
         stopped.state_file.write_bytes(
-            data[:-9] if flaw == "cut short" else data.replace(b"a:1", b"c:1")
+            data[:-9] if flaw == "cut short" else data.replace(b"127.0.0.2:1", b"127.0.0.4:1")
         )
     answer = stopped.start().set()
-    assert (answer["fallback"], answer["stale"], stopped.addresses()) == (True, True, ["spare:1"])
+    assert (answer["fallback"], answer["stale"], stopped.addresses()) == (True, True, [SPARE])
 
 
 def test_the_fallback_is_no_answer_to_a_query_and_ends_with_the_outage(etcd, serve):
@@ -80,9 +84,9 @@ def test_the_fallback_is_no_answer_to_a_query_and_ends_with_the_outage(etcd, ser
 def test_an_unwritable_folder_costs_one_warning(etcd, serve):
     daemon = serve(start=False)
     (daemon.folder / "state").write_text("a file where the folder should be")
-    daemon.start().synced(etcd.put("svc/web/1", session("a:1")))
+    daemon.start().synced(etcd.put("svc/web/1", session("127.0.0.2:1")))
     until(lambda: daemon.status()["state"]["error"])
-    assert (daemon.addresses(), daemon.stop()) == (["a:1"], 0)
+    assert (daemon.addresses(), daemon.stop()) == (["127.0.0.2:1"], 0)
     assert len(daemon.logged("cannot save state")) == 1
 
 

@@ -65,13 +65,13 @@ def test_it_returns_under_the_same_key_after_a_wipe_or_a_lost_lease(etcd, serve,
     for _ in range(5):
         etcd.put("x", "x")
     daemon = serve()
-    register("a:1")
-    settles(daemon.addresses, ["a:1"])
+    register("127.0.0.2:1")
+    settles(daemon.addresses, ["127.0.0.2:1"])
     events = daemon.events()
     (before,) = events.next()["instances"]
     etcd.wipe()
     until(lambda: etcd.read("svc/web"))
-    etcd.put("svc/web/marker", '{"Address": "b:1"}')
+    etcd.put("svc/web/marker", '{"Address": "127.0.0.3:1"}')
     while len(instances := events.next()["instances"]) < 2:
         assert [instance["key"] for instance in instances] == [before["key"]]  # it never left
     etcd.ctl("lease", "revoke", etcd.ctl("lease", "list").split()[-1])
@@ -81,21 +81,21 @@ def test_it_returns_under_the_same_key_after_a_wipe_or_a_lost_lease(etcd, serve,
 
 def test_the_drain_ends_at_the_receipt_for_the_published_address(serve, register):
     daemon = serve(WEB + "port = 2\n[drain]\nwindow = 0")
-    child = register("a:1", "--url", daemon.url, "--service", "web", "--drain", "1h")
-    settles(daemon.addresses, ["a:2"])
+    child = register("127.0.0.2:1", "--url", daemon.url, "--service", "web", "--drain", "1h")
+    settles(daemon.addresses, ["127.0.0.2:2"])
     assert child.stop() == 0
     assert "without a full drain" not in child.output
 
 
 def test_a_mistyped_service_name_shows_at_the_start(serve, register):
-    child = register("a:1", "--url", serve().url, "--service", "wbe")
+    child = register("127.0.0.2:1", "--url", serve().url, "--service", "wbe")
     until(lambda: "did you mean 'web'" in child.output)
 
 
 def test_the_context_manager(etcd, serve):
     events = serve(WEB.replace("svc/web", "svc/web-")).events()
     events.next()
-    options = {"prefix": "svc/web-", "address": "a:1", "version": "1.0.0", "drain": 2}
+    options = {"prefix": "svc/web-", "address": "127.0.0.2:1", "version": "1.0.0", "drain": 2}
     with Registration(etcd=etcd.address, **options) as registration:
         assert events.next()["instances"][0]["key"] == f"svc/web-{registration.id}"
     assert [states(events.next()), states(events.next())] == [["draining"], []]

@@ -9,7 +9,7 @@ from dns import rcode
 
 from tests.support.daemon import WEB
 from tests.support.etcd import session
-from tests.support.system import free_port, settles
+from tests.support.system import OFFLINE, free_port, settles
 
 SRV = "_web._tcp.discoverd."
 
@@ -44,7 +44,7 @@ def test_addresses_and_srv_targets(etcd, serve_dns, ask, tcp):
     addresses = "127.0.0.1:80", "localhost:80", "127.0.0.1:81", "[::1]:80", "nowhere.invalid:80"
     etcd.load({f"svc/web/{n}": session(each) for n, each in enumerate(addresses)})
     etcd.put("svc/web/draining", session("127.0.0.9:80", Stopping=True))
-    daemon = serve_dns()
+    daemon = serve_dns(command=OFFLINE)
     assert data(ask("WeB.DiscoverD.", tcp=tcp)) == ["127.0.0.1"]
     assert data(ask("web.discoverd.", "AAAA", tcp)) == ["::1"]
     reply = ask(SRV, "SRV", tcp)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.support.daemon import Daemon, fetch
-from tests.support.system import ROOT, Child, accepts, free_port, program, until
+from tests.support.system import OFFLINE, ROOT, Child, accepts, free_port, program, until
 
 SERVICES = """
 [services.web]
@@ -25,7 +25,9 @@ class Balancer:
     def __init__(self, folder, etcd, stack):
         self.port, self._stack = free_port(), stack
         dns = free_port()
-        self.daemon = Daemon(folder / "daemon", etcd.address, flags=["--dns", f"127.0.0.1:{dns}"])
+        self.daemon = Daemon(
+            folder / "daemon", etcd.address, flags=["--dns", f"127.0.0.1:{dns}"], command=OFFLINE
+        )
         stack.callback(self.daemon.close)
         self.folder = shutil.copytree(ROOT / "config", folder / "config")
         ports = {"7380": self.daemon.http, "7381": self.daemon.grpc, "7353": dns, "8080": self.port}

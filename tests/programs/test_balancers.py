@@ -76,7 +76,6 @@ def awkward_records(plain, six, named):
         "svc/web/3": session(plain),
         "svc/web/4": session(six),
         "svc/web/5": session(named.replace("127.0.0.1", "localhost")),
-        "svc/web/6": session("nowhere.invalid:80"),
         "svc/neighbour/1": '{"Address": "127.0.0.1:99999"',
     }
 
@@ -84,7 +83,7 @@ def awkward_records(plain, six, named):
 def test_awkward_records_block_no_update(etcd, balancer, backends):
     fleet = [backends.start(), backends.start("::1"), backends.start()]
     balancer.start()
-    etcd.load(awkward_records(*fleet))
+    etcd.load(awkward_records(*fleet) | {"svc/web/6": session("nowhere.invalid:80")})
     reaches(balancer, *fleet)
     etcd.put("svc/web/7", session(late := backends.start()))
     reaches(balancer, *fleet, late)
@@ -117,7 +116,7 @@ def test_prometheus_follows_changes_and_outages(etcd, balancer):
     plain, named, six = free_address(), free_address(), f"[::1]:{free_port()}"
     records = awkward_records(plain, six, named) | {"svc/web/old": session("127.0.0.1:1", "0.9.0")}
     etcd.load(records)
-    expected = sorted([plain, six, named.replace("127.0.0.1", "localhost"), "nowhere.invalid:80"])
+    expected = sorted([plain, six, named.replace("127.0.0.1", "localhost")])
     settles(balancer.start().targets, expected)
     restart_without_etcd(etcd, balancer.daemon)
     until(lambda: balancer.daemon.status()["consumers"])

@@ -76,7 +76,7 @@ def test_it_shows_everything_live_in_light_and_dark(etcd, serve, browser):
 
 def test_10000_instances_by_keyboard_and_record_text_stays_text(etcd, serve, browser):
     etcd.load({f"svc/big/{n:05}": session(f"127.0.0.1:{n + 1}") for n in range(10_000)})
-    etcd.put(f"svc/big/{MARKUP}", session("a:1", MARKUP, ServerLabels={MARKUP: MARKUP}))
+    etcd.put(f"svc/big/{MARKUP}", session("127.0.0.2:1", MARKUP, ServerLabels={MARKUP: MARKUP}))
     browser.get(serve(WEB + WEB.replace("web", "big")).url)
     until(lambda: "big" in text(browser, "services"))
 

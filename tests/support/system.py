@@ -17,6 +17,7 @@ from discoverd import process
 
 ROOT = Path(__file__).parents[2]
 DISCOVERD = [sys.executable, "-m", "discoverd"]
+OFFLINE = [sys.executable, "-m", "tests.support.offline"]
 _LOCKS = Path(tempfile.gettempdir()) / f"discoverd-test-ports-{os.getuid()}"
 _reserved = []
 

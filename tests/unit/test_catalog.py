@@ -18,7 +18,7 @@ def small_pages(monkeypatch):
     monkeypatch.setattr(members, "PAGE", 4)
 
 
-def record(name, address="a:1", created=1, **fields):
+def record(name, address="127.0.0.2:1", created=1, **fields):
     return Record(f"s/{name}".encode(), session(address, **fields).encode(), created)
 
 
@@ -40,7 +40,7 @@ NAMES = st.integers(0, 15)
 GOOD = st.builds(
     record,
     NAMES,
-    st.sampled_from(["a:1", "b:1", "c:1"]),
+    st.sampled_from(["127.0.0.2:1", "127.0.0.3:1", "127.0.0.4:1"]),
     st.integers(1, 4),
     version=st.sampled_from(["0.1.0", "1.0.0", "2.0.0", "junk"]),
     Stopping=st.booleans(),
@@ -106,16 +106,16 @@ def test_the_oldest_is_chosen_before_filtering():
 
 
 def test_a_held_instance_goes_when_its_key_or_address_is_live_again():
-    service = listed([record(1, "a:1"), record(2, "b:1"), record(3, "c:1")])
+    service = listed([record(1, "127.0.0.2:1"), record(2, "127.0.0.3:1"), record(3, "127.0.0.4:1")])
     relist(service, [], hold=True)
     assert shown(service) == [("s/1", True), ("s/2", True), ("s/3", True)]
-    service.apply({b"s/1": record(1, "x:1"), b"s/9": record(9, "b:1")}, 2)
+    service.apply({b"s/1": record(1, "127.0.0.9:1"), b"s/9": record(9, "127.0.0.3:1")}, 2)
     assert shown(service) == [("s/1", False), ("s/3", True), ("s/9", False)]
 
 
 def test_a_held_leader_never_beats_a_live_one():
-    service = relist(listed([record(1, "a:1", created=1)], pick="oldest"), [], hold=True)
-    service.apply({b"s/2": record(2, "b:1", created=50)}, 50)
+    service = relist(listed([record(1, "127.0.0.2:1", created=1)], pick="oldest"), [], hold=True)
+    service.apply({b"s/2": record(2, "127.0.0.3:1", created=50)}, 50)
     assert shown(service) == [("s/2", False)]
 
 

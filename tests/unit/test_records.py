@@ -9,7 +9,7 @@ from discoverd.config.schema import Fields, ServiceConfig
 from discoverd.model import Instance, Kind, Record, Skip
 from discoverd.records.reader import FORMATS, MAX_BYTES, Reader
 
-CLEAN = '{"ServerID":7,"Address":"10.0.0.7:80","Version":"2.10","Stopping":true,"ServerLabels":{"a":"1.10","b":"true"}}'  # noqa: E501
+CLEAN = '{"ServerID":7,"Address":"127.0.0.7:80","Version":"2.10","Stopping":true,"ServerLabels":{"a":"1.10","b":"true"}}'  # noqa: E501
 
 
 def read(value, key="svc/web/1", **config):
@@ -32,7 +32,7 @@ def reason(value, **config):
         CLEAN.lower(),
         CLEAN.replace("Stopping", " STOPPING "),
         CLEAN.replace(",", " ,\r\n\t"),
-        CLEAN.replace('"10.0.0.7:80"', '" 10.0.0.7:80 "'),
+        CLEAN.replace('"127.0.0.7:80"', '" 127.0.0.7:80 "'),
         CLEAN.replace(":7,", ':"7",'),
         CLEAN.replace('"2.10"', "2.10"),
         CLEAN.replace(":true", ':"True"'),
@@ -42,23 +42,23 @@ def reason(value, **config):
 def test_a_typed_record_reads_as_meant(typed):
     labels = {"a": "1.10", "b": "true"}
     instance = read(typed)
-    assert instance == Instance("svc/web/1", "10.0.0.7:80", "7", "2.10", "draining", labels)
+    assert instance == Instance("svc/web/1", "127.0.0.7:80", "7", "2.10", "draining", labels)
     assert list(instance.labels) == ["a", "b"]
 
 
 def test_optional_fields_may_be_null_and_ids_stay_exact():
     nulls = {"Version": None, "Stopping": None, "ServerLabels": None}
-    instance = read({"Address": "a:1", "ServerID": 2**63 - 1, **nulls})
-    assert instance == Instance("svc/web/1", "a:1", "9223372036854775807", "", "ready", {})
+    instance = read({"Address": "localhost:1", "ServerID": 2**63 - 1, **nulls})
+    assert instance == Instance("svc/web/1", "localhost:1", "9223372036854775807", "", "ready", {})
 
 
 @pytest.mark.parametrize(
     ("given_", "published"),
     [
-        ("[2001:DB8:0:0::1]:80", "[2001:db8::1]:80"),
-        ("[::ffff:10.0.0.1]:80", "10.0.0.1:80"),
-        ("Web_1.Example.com:080", "web_1.example.com:80"),
-        ("10.0.0.1:65535", "10.0.0.1:65535"),
+        ("[0:0:0::0001]:80", "[::1]:80"),
+        ("[::ffff:127.0.0.1]:80", "127.0.0.1:80"),
+        ("Web_1.LocalHost:080", "web_1.localhost:80"),
+        ("127.0.0.1:65535", "127.0.0.1:65535"),
     ],
 )
 def test_addresses_have_one_spelling(given_, published):
@@ -69,7 +69,7 @@ def test_addresses_have_one_spelling(given_, published):
     "bad",
     [
         *("a", "a:", "a:0", "a:65536", "a:-1", "a:８０", ":80", "0.0.0.0:80", "[::]:80", "::1:80"),  # noqa: RUF001
-        *("[::ffff:0.0.0.0]:80", "[fe80::1%eth0]:80", "10.0.0:80", "010.0.0.1:80", "1.2.3.256:80"),
+        *("[::ffff:0.0.0.0]:80", "[::1%lo]:80", "127.0.0:80", "0127.0.0.1:80", "127.2.3.256:80"),
         *("0x7f000001:80", "a b:80", "a;b:80", "a\nb:80", "a..b:80", "-a:80", "http://a:80"),
         "a" * 64 + ":80",
     ],
@@ -86,12 +86,12 @@ def test_undialable_addresses_are_rejected(bad):
         (b'{"Address":"\xff:1"}', "not valid JSON"),
         ("[]", "not a JSON object"),
         ("{}", "Address is missing"),
-        ('{"Address":["a:1"]}', "single value"),
-        ('{"Address":"a:1","address":"b:1"}', "given twice"),
-        ('{"Address":"a:1","Stopping":"maybe"}', "true or false"),
-        ('{"Address":"a:1","ServerLabels":[]}', "ServerLabels"),
-        ('{"Address":"a:1","x":' + "[" * 5000 + "]" * 5000 + "}", "nests deeper"),
-        ('{"Address":"a:1","x":"' + "x" * MAX_BYTES + '"}', "larger than 256 KiB"),
+        ('{"Address":["localhost:1"]}', "single value"),
+        ('{"Address":"localhost:1","address":"127.0.0.3:1"}', "given twice"),
+        ('{"Address":"localhost:1","Stopping":"maybe"}', "true or false"),
+        ('{"Address":"localhost:1","ServerLabels":[]}', "ServerLabels"),
+        ('{"Address":"localhost:1","x":' + "[" * 5000 + "]" * 5000 + "}", "nests deeper"),
+        ('{"Address":"localhost:1","x":"' + "x" * MAX_BYTES + '"}', "larger than 256 KiB"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -100,15 +100,17 @@ def test_a_bad_record_names_its_cause(value, cause):
 
 
 def test_many_brackets_are_not_nesting():
-    assert read({"Address": "a:1", "x": [[]] * 999, "y": "[" * 999}).address == "a:1"
+    assert (
+        read({"Address": "localhost:1", "x": [[]] * 999, "y": "[" * 999}).address == "localhost:1"
+    )
 
 
 def test_a_key_that_is_not_text_is_rejected():
-    assert "UTF-8" in reason({"Address": "a:1"}, key=b"svc/web/\xff")
+    assert "UTF-8" in reason({"Address": "localhost:1"}, key=b"svc/web/\xff")
 
 
 def test_reasons_hold_no_credentials():
-    assert "hunter2" not in reason({"Address": "postgres://me:hunter2@db:5432/x"})
+    assert "hunter2" not in reason({"Address": "postgres://me:hunter2@localhost:5432/x"})
 
 
 @pytest.mark.parametrize(
@@ -125,11 +127,11 @@ def test_reasons_hold_no_credentials():
     ],
 )
 def test_prefixes_match_at_a_boundary(prefix, key, wider):
-    verdict = read({"Address": "a:1"}, key, prefix=prefix)
+    verdict = read({"Address": "localhost:1"}, key, prefix=prefix)
     if wider:
         assert verdict.kind is Kind.IGNORED
         assert f"{wider!r} would include it" in verdict.reason
-    assert isinstance(read({"Address": "a:1"}, key, prefix=wider or prefix), Instance)
+    assert isinstance(read({"Address": "localhost:1"}, key, prefix=wider or prefix), Instance)
 
 
 def test_milvus_bookkeeping_is_ignored():
@@ -139,15 +141,15 @@ def test_milvus_bookkeeping_is_ignored():
 
 @pytest.mark.parametrize("version", [None, "latest", "1234567"])
 def test_only_a_filter_needs_a_version(version):
-    record = {"Address": "a:1", "Version": version}
+    record = {"Address": "localhost:1", "Version": version}
     assert isinstance(read(record), Instance)
     assert "the filter needs one" in reason(record, min_version="0.0.1")
 
 
 def test_port_and_overrides():
-    config = {"port": 19530, "overrides": {"10.0.0.7:1": "127.0.0.1:2"}}
+    config = {"port": 19530, "overrides": {"127.0.0.7:1": "127.0.0.1:2"}}
     assert read({"Address": "[::1]:1"}, **config).address == "[::1]:19530"
-    assert read({"Address": "10.0.0.7:1"}, **config).address == "127.0.0.1:2"
+    assert read({"Address": "127.0.0.7:1"}, **config).address == "127.0.0.1:2"
 
 
 KRATOS = {
@@ -155,16 +157,16 @@ KRATOS = {
     "name": "hello",
     "version": "v1.0.0",
     "metadata": {"weight": "10"},
-    "endpoints": ["http://10.0.0.1:8000", "grpc://10.0.0.1:9000?isSecure=false"],
+    "endpoints": ["http://127.0.0.1:8000", "grpc://127.0.0.1:9000?isSecure=false"],
 }
 MICRO = {
     "name": "greeter",
     "version": "latest",
     "metadata": None,
     "endpoints": [{"name": "Greeter.Hello", "request": {"values": None}}],
-    "nodes": [{"id": "greeter-1", "address": "10.0.0.1:9000", "metadata": {"protocol": "mucp"}}],
+    "nodes": [{"id": "greeter-1", "address": "127.0.0.1:9000", "metadata": {"protocol": "mucp"}}],
 }
-NAMING = {"Op": 0, "Addr": "10.0.0.1:50054", "Metadata": None}
+NAMING = {"Op": 0, "Addr": "127.0.0.1:50054", "Metadata": None}
 
 
 def custom(**paths):
@@ -174,25 +176,25 @@ def custom(**paths):
 @pytest.mark.parametrize(
     ("config", "value", "expected"),
     [
-        ({"format": "etcd"}, NAMING, ("10.0.0.1:50054", "", "", {})),
-        ({"format": "etcd"}, NAMING | {"Metadata": "text"}, ("10.0.0.1:50054", "", "", {})),
+        ({"format": "etcd"}, NAMING, ("127.0.0.1:50054", "", "", {})),
+        ({"format": "etcd"}, NAMING | {"Metadata": "text"}, ("127.0.0.1:50054", "", "", {})),
         (
             {"format": "etcd"},
             NAMING | {"Metadata": {"version": "1.2.0", "tags": [1]}},
-            ("10.0.0.1:50054", "", "1.2.0", {"tags": "[1]", "version": "1.2.0"}),
+            ("127.0.0.1:50054", "", "1.2.0", {"tags": "[1]", "version": "1.2.0"}),
         ),
-        ({"format": "kratos"}, KRATOS, ("10.0.0.1:9000", "a", "v1.0.0", {"weight": "10"})),
+        ({"format": "kratos"}, KRATOS, ("127.0.0.1:9000", "a", "v1.0.0", {"weight": "10"})),
         (
             {"format": "kratos", "scheme": "http"},
             KRATOS | {"version": "", "metadata": None},
-            ("10.0.0.1:8000", "a", "", {}),
+            ("127.0.0.1:8000", "a", "", {}),
         ),
         (
             {"format": "go-micro"},
             MICRO,
-            ("10.0.0.1:9000", "greeter-1", "latest", {"protocol": "mucp"}),
+            ("127.0.0.1:9000", "greeter-1", "latest", {"protocol": "mucp"}),
         ),
-        ({"format": "plain"}, "\ufeff10.0.0.1:8080\r\n", ("10.0.0.1:8080", "", "", {})),
+        ({"format": "plain"}, "\ufeff127.0.0.1:8080\r\n", ("127.0.0.1:8080", "", "", {})),
         (
             custom(address="address", labels="tags"),  # Kitex
             {"network": "tcp", "address": "[::1]:8888", "weight": 10, "tags": {"idc": "a"}},
@@ -201,13 +203,17 @@ def custom(**paths):
         (custom(host="host", port="port"), {"host": "::1", "port": 80}, ("[::1]:80", "", "", {})),
         (
             custom(address="conn_url", version="version", labels="tags"),  # Patroni
-            {"conn_url": "postgres://u:p@db:5432/x", "version": "4.0.1", "tags": {"clone": True}},
-            ("db:5432", "", "4.0.1", {"clone": "true"}),
+            {
+                "conn_url": "postgres://u:p@localhost:5432/x",
+                "version": "4.0.1",
+                "tags": {"clone": True},
+            },
+            ("localhost:5432", "", "4.0.1", {"clone": "true"}),
         ),
         (
             custom(address="net.urls.1", id="Meta.ID"),
-            {"Net": {"URLs": ["x", "https://a"]}, "meta": {"id": 3}},
-            ("a:443", "3", "", {}),
+            {"Net": {"URLs": ["x", "https://localhost"]}, "meta": {"id": 3}},
+            ("localhost:443", "3", "", {}),
         ),
     ],
 )
@@ -221,15 +227,15 @@ def test_other_formats(config, value, expected):
     [
         ({"format": "etcd"}, NAMING | {"Op": 1}, "withdraws"),
         ({"format": "etcd"}, NAMING | {"Addr": ""}, "Addr is missing"),
-        ({"format": "kratos"}, KRATOS | {"endpoints": ["http://a:1"]}, "one of 'http'"),
+        ({"format": "kratos"}, KRATOS | {"endpoints": ["http://localhost:1"]}, "one of 'http'"),
         ({"format": "kratos"}, KRATOS | {"endpoints": ["grpc://a:x"]}, "not a valid URL"),
         ({"format": "go-micro"}, MICRO | {"nodes": []}, "exactly one node"),
-        ({"format": "plain"}, "10.0.0.1", "no port"),
+        ({"format": "plain"}, "127.0.0.1", "no port"),
         (custom(host="host", port="net.port"), {"host": "a", "net": 1}, "net.port is missing"),
         ({}, NAMING, 'format = "etcd"'),
         ({}, KRATOS, 'format = "kratos"'),
         ({"format": "kratos"}, MICRO, 'format = "go-micro"'),
-        ({}, "10.0.0.1:80", 'format = "plain"'),
+        ({}, "127.0.0.1:80", 'format = "plain"'),
         ({"format": "plain"}, CLEAN, 'format = "session"'),
     ],
 )
@@ -240,7 +246,7 @@ def test_bad_records_of_other_formats(config, value, cause):
 NAMES = st.sampled_from([*json.loads(CLEAN), *KRATOS, *MICRO, *NAMING, "address", "host", "port"])
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 VALUES = st.recursive(
-    SCALARS | st.sampled_from(["a:1", "grpc://a:1", "grpc://[", "[::1]:1"]),
+    SCALARS | st.sampled_from(["localhost:1", "grpc://localhost:1", "grpc://[", "[::1]:1"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=4),
     max_leaves=8,
 )
