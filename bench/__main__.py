@@ -4,7 +4,7 @@ import os
 import resource
 import sys
 
-from discoverd import process
+from discoverd.util import process
 
 process.tame_grpc()
 

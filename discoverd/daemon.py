@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import structlog
 
-from discoverd import __version__, listeners, tasks
+from discoverd import __version__
 from discoverd.config.load import Sources
 from discoverd.config.schema import Config
 from discoverd.errors import Invalid
@@ -21,13 +21,15 @@ from discoverd.hub.feed import Feed
 from discoverd.hub.hub import Hub
 from discoverd.hub.receipts import Receipts
 from discoverd.hub.resolver import Resolver
+from discoverd.outputs import listeners
 from discoverd.outputs.grpc import server as grpc_server
 from discoverd.outputs.hooks.runner import Runner, load_templates
 from discoverd.outputs.http import server as http_server
 from discoverd.outputs.xds import service as xds
-from discoverd.state import Saver
-from discoverd.store import Store
-from discoverd.systemd import notify
+from discoverd.state.store import Store
+from discoverd.state.warm_start import Saver
+from discoverd.util import tasks
+from discoverd.util.systemd import notify
 
 if TYPE_CHECKING:
     from discoverd.outputs.hooks.template import Template
@@ -114,7 +116,7 @@ class Daemon:
         config = self._config
         self._context.receipts.window = config.drain.window
         relist = await self._feed.configure(config)
-        self._mirror.follow((service.span for service in config.services.values()), relist)
+        self._mirror.follow((service.key_range for service in config.services.values()), relist)
 
     async def _reload_on(self, asked: asyncio.Event, hooks: Runner) -> None:
         while True:

@@ -53,7 +53,7 @@ class Skip(Struct, frozen=True, gc=False):
     instance: Instance | None = None
 
 
-class Span(NamedTuple):
+class KeyRange(NamedTuple):
     """The keys that a service reads: all that start with `start`, or just that one."""
 
     start: bytes
@@ -64,7 +64,7 @@ class Span(NamedTuple):
         # `start` is UTF-8, so its last byte is never 0xff.
         return self.start + b"\0" if self.exact else self.start[:-1] + bytes([self.start[-1] + 1])
 
-    def covers(self, other: "Span") -> bool:
+    def covers(self, other: "KeyRange") -> bool:
         return self == other or (not self.exact and other.start.startswith(self.start))
 
 
@@ -72,9 +72,9 @@ Changes = dict[bytes, Record | None]  # None is a delete
 
 
 class Snapshot(Struct):
-    """All that a span holds at a revision, in key order. It replaces what was known."""
+    """All that a range holds at a revision, in key order. It replaces what was known."""
 
-    span: Span
+    key_range: KeyRange
     records: list[Record]
     revision: int
     cluster: int
@@ -84,22 +84,22 @@ class Snapshot(Struct):
 class Batch(Struct):
     """Whole transactions, up to and including a revision."""
 
-    span: Span
+    key_range: KeyRange
     changes: Changes
     revision: int
 
 
 class Proof(Struct):
-    """etcd had a quorum at `asked_at`, and these spans were being watched."""
+    """etcd had a quorum at `asked_at`, and these ranges were being watched."""
 
-    spans: list[Span]
+    key_ranges: list[KeyRange]
     revision: int
     asked_at: float
 
 
 class Lost(Struct):
-    """These spans are no longer watched."""
+    """These ranges are no longer watched."""
 
-    spans: list[Span]
+    key_ranges: list[KeyRange]
     reason: str
     refused: bool = False  # etcd answers, but denies them to this user

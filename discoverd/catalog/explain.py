@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from discoverd.catalog.service import Service
-from discoverd.filters import Filter
+from discoverd.config.filters import Filter
 from discoverd.model import Instance, Kind, Skip, slices
 
 STATUSES = ("ready", "draining", *map(str, Kind))

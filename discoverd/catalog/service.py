@@ -11,8 +11,8 @@ from discoverd.catalog.departures import Departures
 from discoverd.catalog.members import Members
 from discoverd.catalog.table import Move, Table
 from discoverd.catalog.view import View
+from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import ServiceConfig
-from discoverd.filters import NO_FILTER, Filter
 from discoverd.model import SLICE, Changes, Instance, Record, Skip, slices
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import replace
 
 from discoverd.catalog.members import Members
-from discoverd.filters import Filter
+from discoverd.config.filters import Filter
 from discoverd.model import Instance, Record
 
 if TYPE_CHECKING:

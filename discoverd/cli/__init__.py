@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-from discoverd import __version__, process
+from discoverd import __version__
 from discoverd.cli import inspect, register, serve
 from discoverd.errors import Error, Invalid
+from discoverd.util import process
 
 
 class _Group(click.Group):

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from discoverd.api import DEFAULT_URL, Api, Parameters, service_path
 from discoverd.cli import tables
 from discoverd.cli.options import DURATION, credentials, setting, together
 from discoverd.errors import Error, Unavailable
+from discoverd.util.http_client import DEFAULT_URL, Api, Parameters, service_path
 
 _daemon = together(
     setting(

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from discoverd import durations
 from discoverd.errors import Invalid
+from discoverd.util import durations
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -35,12 +35,12 @@ def register(
     """
     import asyncio
 
-    from discoverd import logs
-    from discoverd.api import Api
+    from discoverd.config.filters import parse_label
     from discoverd.config.schema import EtcdConfig
-    from discoverd.filters import parse_label
     from discoverd.register import Registration
     from discoverd.register.supervisor import supervise
+    from discoverd.util import logs
+    from discoverd.util.http_client import Api
 
     access = take_etcd_credentials(options)
     daemon = {name: options.pop(name) for name in list(options) if name.endswith("_file")}

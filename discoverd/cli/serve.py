@@ -60,8 +60,8 @@ def serve(log_level: str, **flags: Any) -> None:
 
     import uvloop
 
-    from discoverd import logs
     from discoverd.daemon import Daemon
+    from discoverd.util import logs
 
     async def run() -> None:
         await Daemon(_sources_of(flags)).run()

@@ -2,8 +2,8 @@
 
 from discoverd.client.aio import AsyncClient
 from discoverd.client.local import LocalView, NoInstances
-from discoverd.client.sets import AddressSet, Instance
 from discoverd.client.sync import Client
+from discoverd.client.values import AddressSet, Instance
 from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
 
 __all__ = [

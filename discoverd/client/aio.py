@@ -8,11 +8,11 @@ from typing import Self, Unpack
 
 import grpc
 
-from discoverd import tasks
 from discoverd.client.calls import DEFAULT_TARGET, RETRY, Calls, Filters, check_retry, translate
 from discoverd.client.local import LocalView
-from discoverd.client.sets import AddressSet, Assembler, whole
+from discoverd.client.values import AddressSet, Assembler, whole
 from discoverd.errors import Unavailable
+from discoverd.util import tasks
 
 
 class AsyncClient:

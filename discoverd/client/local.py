@@ -3,7 +3,7 @@
 import random
 from itertools import count
 
-from discoverd.client.sets import AddressSet
+from discoverd.client.values import AddressSet
 from discoverd.errors import Error
 
 

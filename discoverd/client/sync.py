@@ -11,7 +11,7 @@ import grpc
 
 from discoverd.client.calls import DEFAULT_TARGET, RETRY, Calls, Filters, check_retry, translate
 from discoverd.client.local import LocalView
-from discoverd.client.sets import AddressSet, Assembler, whole
+from discoverd.client.values import AddressSet, Assembler, whole
 from discoverd.errors import Unavailable
 
 

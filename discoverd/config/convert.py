@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
-from discoverd import durations
 from discoverd.errors import Invalid, quoted, suggest
+from discoverd.util import durations
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from discoverd import files
 from discoverd.config.convert import convert, fold
 from discoverd.config.schema import Config
 from discoverd.errors import Invalid, quoted
+from discoverd.util import files
 
 MAX_BYTES = 8 << 20  # a thousand services take 100 kB
 _COMMA = re.compile(r",\s*(?=[\w.-]+\s*=)")  # between two NAME=PREFIX, as --etcd has them

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 import platformdirs
 from msgspec import Meta, Struct, field
 
-from discoverd import address
+from discoverd.config.filters import Filter
 from discoverd.errors import Invalid, quoted, suggest
-from discoverd.filters import Filter
-from discoverd.model import Span
+from discoverd.model import KeyRange
+from discoverd.util import address
 
 Seconds = Annotated[float, Meta(ge=0)]  # every float is a duration, and may be written "30s"
 Period = Annotated[float, Meta(ge=0.1)]
@@ -143,8 +143,8 @@ class ServiceConfig(Struct, kw_only=True):
         return Filter.of(self.min_version, self.version, self.labels.items())
 
     @property
-    def span(self) -> Span:
-        return Span((self.prefix or self.key or "").encode(), exact=not self.prefix)
+    def key_range(self) -> KeyRange:
+        return KeyRange((self.prefix or self.key or "").encode(), exact=not self.prefix)
 
 
 class HookConfig(Struct, kw_only=True):

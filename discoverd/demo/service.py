@@ -3,7 +3,7 @@
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from discoverd import address
+from discoverd.util import address
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory, mkstemp
 
 import click
 
-from discoverd import process
-from discoverd.api import Api
 from discoverd.errors import Error, NotFound, Unavailable
+from discoverd.util import process
+from discoverd.util.http_client import Api
 
 PAUSE = 4.0
 _SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP

@@ -10,8 +10,8 @@ from aetcd import rpc
 from discoverd.config.schema import EtcdConfig
 from discoverd.etcd.errors import Compacted, EtcdError
 from discoverd.etcd.follower import Follower
-from discoverd.etcd.listing import TIMEOUT, read_span
-from discoverd.tasks import jittered, race
+from discoverd.etcd.listing import TIMEOUT, read_range
+from discoverd.util.tasks import jittered, race
 
 GRACE = 2.0  # how long the watch gets to deliver what etcd is known to have
 
@@ -43,7 +43,7 @@ async def audit(
 
 
 async def _check_count_and_newest(follower: Follower) -> None:
-    keys = {"key": follower.span.start, "range_end": follower.span.end}
+    keys = {"key": follower.key_range.start, "range_end": follower.key_range.end}
     cursor, count = follower.cursor, len(follower.modified)
     reply = await follower.connection.range(
         TIMEOUT,
@@ -80,4 +80,4 @@ async def _check_every_key(follower: Follower) -> None:
                 raise Diverged(f"the watch missed the write of revision {kv.mod_revision}")
 
     with suppress(Compacted):
-        await read_span(follower.connection, follower.span, compare, keys_only=True)
+        await read_range(follower.connection, follower.key_range, compare, keys_only=True)

@@ -11,10 +11,10 @@ import grpc
 import structlog
 from aetcd import rpc
 
-from discoverd import files
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Invalid
 from discoverd.etcd.errors import AuthDisabled, AuthError, EtcdError, from_rpc
+from discoverd.util import files
 
 TIMEOUT = 3.0  # for small calls; with the probe interval it keeps failover under 10 s
 

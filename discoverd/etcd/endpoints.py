@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from aetcd import rpc
 
-from discoverd import tasks
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error, Invalid
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Denied, EtcdError
+from discoverd.util import tasks
 
 STAGGER = 0.25  # the head start of each member over the next
 

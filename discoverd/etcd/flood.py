@@ -1,4 +1,4 @@
-"""Under a flood of writes a watch falls behind, so the span is listed over and over instead.
+"""Under a flood of writes a watch falls behind, so the range is listed over and over instead.
 
 etcd sends a watch that has once lagged 1,000 revisions every 100 ms, so under faster writes it
 lags for ever. Well before that, one message per write costs both ends more than a small list does.
@@ -18,7 +18,7 @@ CATCH_UP_BATCH = 1000
 LIST_SPEEDUP = 10  # keys listed in the time in which etcd catches up by one revision
 FLOOD_RATE = 4000  # writes a second; at half of this, the flood is over
 SAMPLE = 250  # replies over which that rate is measured; more would let a backlog form first
-SMALL_SPAN = 5000  # keys; such a list takes some tens of milliseconds
+SMALL_RANGE = 5000  # keys; such a list takes some tens of milliseconds
 GAP = 0.015  # between lists
 CALM_LISTS = 5
 
@@ -37,7 +37,7 @@ class Gauge:
             raise Flooded
         self._replies += 1
         if self._replies == SAMPLE:
-            if keys <= SMALL_SPAN and monotonic() - self._since < self._replies / FLOOD_RATE:
+            if keys <= SMALL_RANGE and monotonic() - self._since < self._replies / FLOOD_RATE:
                 raise Flooded
             self._replies, self._since = 0, monotonic()
 
@@ -45,7 +45,7 @@ class Gauge:
 async def list_until_calm(follower: "Follower", relist: Callable[[], Awaitable[None]]) -> None:
     await relist()
     calm, took = 0, 0.0
-    while calm < CALM_LISTS and len(follower.modified) <= SMALL_SPAN:
+    while calm < CALM_LISTS and len(follower.modified) <= SMALL_RANGE:
         cursor, modified, since = follower.cursor, follower.modified, monotonic()
         await asyncio.sleep(max(GAP, took / 2))
         started = monotonic()

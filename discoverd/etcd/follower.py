@@ -1,4 +1,4 @@
-"""Lists one span, then watches it from the listed revision."""
+"""Lists one range, then watches it from the listed revision."""
 
 import time
 from bisect import bisect_left
@@ -12,8 +12,8 @@ from aetcd import rpc
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Compacted, from_text
 from discoverd.etcd.flood import Gauge
-from discoverd.etcd.listing import read_span
-from discoverd.model import Batch, Record, Snapshot, Span
+from discoverd.etcd.listing import read_range
+from discoverd.model import Batch, KeyRange, Record, Snapshot
 
 _key = attrgetter("key")
 
@@ -21,16 +21,18 @@ _key = attrgetter("key")
 class Follower:
     """Never resumes: each watch starts from a list that has replaced all it knew."""
 
-    def __init__(self, connection: Connection, span: Span, inner: Sequence[Span]) -> None:
-        """`inner` are the spans that share this watch; `span` covers them all."""
+    def __init__(
+        self, connection: Connection, key_range: KeyRange, inner: Sequence[KeyRange]
+    ) -> None:
+        """`inner` are the ranges that share this watch; `key_range` covers them all."""
         self.connection = connection
-        self.span = span
+        self.key_range = key_range
         self.inner = inner
         self.modified: dict[bytes, int] = {}  # each key's mod revision, for the audit
         self.cursor = 0
         self.cluster = 0
-        self._lengths = sorted({len(span.start) for span in inner})
-        self._by_start: dict[bytes, list[Span]] = {}
+        self._lengths = sorted({len(key_range.start) for key_range in inner})
+        self._by_start: dict[bytes, list[KeyRange]] = {}
         for each in inner:
             self._by_start.setdefault(each.start, []).append(each)
 
@@ -44,12 +46,14 @@ class Follower:
                 modified[key] = kv.mod_revision
                 records.append(Record(key, kv.value, kv.create_revision))
 
-        header = await read_span(self.connection, self.span, take)
+        header = await read_range(self.connection, self.key_range, take)
         self.cursor, self.cluster = header.revision, header.cluster_id
 
-        def snapshot(span: Span) -> Snapshot:
-            first, last = (bisect_left(records, edge, key=_key) for edge in (span.start, span.end))
-            return Snapshot(span, records[first:last], self.cursor, self.cluster, asked_at)
+        def snapshot(key_range: KeyRange) -> Snapshot:
+            first, last = (
+                bisect_left(records, edge, key=_key) for edge in (key_range.start, key_range.end)
+            )
+            return Snapshot(key_range, records[first:last], self.cursor, self.cluster, asked_at)
 
         return map(snapshot, self.inner)
 
@@ -58,7 +62,7 @@ class Follower:
         # From the listed revision, not the next: if that one is a delete and has been compacted,
         # etcd would drop it without a word.
         create = rpc.WatchCreateRequest(
-            key=self.span.start, range_end=self.span.end, start_revision=self.cursor
+            key=self.key_range.start, range_end=self.key_range.end, start_revision=self.cursor
         )
         request, listed, gauge = rpc.WatchRequest(create_request=create), self.cursor, Gauge()
         async with aclosing(self.connection.stream(self.connection.watch.Watch, request)) as stream:
@@ -72,7 +76,7 @@ class Follower:
                 gauge.check(len(events), reply.header.revision - self.cursor, len(self.modified))
 
     def _batches(self, events: Sequence[Any], listed: int) -> Iterable[Batch]:
-        batches: dict[Span, Batch] = {}
+        batches: dict[KeyRange, Batch] = {}
         for event in events:
             kv = event.kv
             key, revision = kv.key, kv.mod_revision
@@ -87,8 +91,10 @@ class Follower:
                 record = Record(key, kv.value, kv.create_revision)
                 self.modified[key] = revision
             for length in self._lengths:
-                for span in self._by_start.get(key[:length], ()):
-                    if not span.exact or key == span.start:
-                        batch = batches.get(span) or batches.setdefault(span, Batch(span, {}, 0))
+                for key_range in self._by_start.get(key[:length], ()):
+                    if not key_range.exact or key == key_range.start:
+                        batch = batches.get(key_range) or batches.setdefault(
+                            key_range, Batch(key_range, {}, 0)
+                        )
                         batch.changes[key], batch.revision = record, revision
         return batches.values()

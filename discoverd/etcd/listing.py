@@ -1,39 +1,39 @@
-"""Reads a whole span at one revision, in large pages, without stalling the event loop."""
+"""Reads a whole range at one revision, in large pages, without stalling the event loop."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from discoverd import tasks
 from discoverd.etcd.connection import Connection
-from discoverd.model import Span, slices
+from discoverd.model import KeyRange, slices
+from discoverd.util import tasks
 
 PAGE = 10_000
-MAX_PAGES = 20  # etcd counts the whole rest of the span for each page, so many are quadratic
+MAX_PAGES = 20  # etcd counts the whole rest of the range for each page, so many are quadratic
 TIMEOUT = 60.0  # a dead connection is the probe's to notice, much sooner
 
 
-async def read_span(
+async def read_range(
     connection: Connection,
-    span: Span,
+    key_range: KeyRange,
     take: Callable[[Sequence[Any]], None],
     keys_only: bool = False,
 ) -> Any:
-    """Hand the span's key-values to `take` in key order, and return the first page's header."""
+    """Hand the range's key-values to `take` in key order, and return the first page's header."""
 
     def ask(start: bytes, limit: int, revision: int) -> asyncio.Task[Any]:
         return asyncio.create_task(
             connection.range(
                 TIMEOUT,
                 key=start,
-                range_end=span.end,
+                range_end=key_range.end,
                 limit=limit,
                 revision=revision,
                 keys_only=keys_only,
             )
         )
 
-    page = await ask(span.start, PAGE, 0)
+    page = await ask(key_range.start, PAGE, 0)
     # Later pages carry the current revision in their header, not the pinned one.
     header = type(page.header).FromString(page.header.SerializeToString())
     limit = max(PAGE, page.count // MAX_PAGES)

@@ -1,4 +1,4 @@
-"""Keeps every span followed on one connection, proves it fresh, and starts over after a break."""
+"""Keeps every range followed on one connection, proves it fresh, and starts over after a break."""
 
 import asyncio
 import time
@@ -9,8 +9,6 @@ from typing import Any, Protocol
 
 import structlog
 
-from discoverd import tasks
-from discoverd.backoff import Backoff
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error
 from discoverd.etcd.audit import Diverged, audit
@@ -19,15 +17,17 @@ from discoverd.etcd.endpoints import Endpoints
 from discoverd.etcd.errors import Compacted, Denied, EtcdError
 from discoverd.etcd.flood import Flooded, list_until_calm
 from discoverd.etcd.follower import Follower
-from discoverd.model import Batch, Lost, Proof, Snapshot, Span
+from discoverd.model import Batch, KeyRange, Lost, Proof, Snapshot
+from discoverd.util import tasks
+from discoverd.util.backoff import Backoff
 
 PROBE_INTERVAL = 2.5
 LEARN_INTERVAL = 10.0
 REFUSED_RETRY = 5.0
 CONCURRENT_LISTS = 4  # enough to overlap etcd's work with ours
 
-# A watched span, and the spans that share its watch.
-Group = tuple[Span, tuple[Span, ...]]
+# A watched range, and the ranges that share its watch.
+Group = tuple[KeyRange, tuple[KeyRange, ...]]
 
 log = structlog.get_logger()
 
@@ -44,9 +44,9 @@ class Mirror:
         self._config = config
         self._sink = sink
         self._endpoints = Endpoints(config)
-        self._spans: set[Span] = set()
-        self._refused: set[Span] = set()
-        self._relist: set[Span] = set()
+        self._key_ranges: set[KeyRange] = set()
+        self._refused: set[KeyRange] = set()
+        self._relist: set[KeyRange] = set()
         self._replan = asyncio.Event()
         self._moved = asyncio.Event()
         self._lists = asyncio.Semaphore(CONCURRENT_LISTS)
@@ -56,10 +56,10 @@ class Mirror:
         self._revision = self._cluster = 0
         self._connections = self._listed = self._repairs = 0
 
-    def follow(self, spans: Iterable[Span], relist: Iterable[Span] = ()) -> None:
-        """Set the spans to follow. Those in `relist` get a new snapshot even if they had one."""
-        self._spans = set(spans)
-        self._refused &= self._spans
+    def follow(self, key_ranges: Iterable[KeyRange], relist: Iterable[KeyRange] = ()) -> None:
+        """Set the ranges to follow. Those in `relist` get a new snapshot even if they had one."""
+        self._key_ranges = set(key_ranges)
+        self._refused &= self._key_ranges
         self._relist.update(relist)
         self._replan.set()
 
@@ -85,11 +85,11 @@ class Mirror:
                 if str(error) != self._error:
                     log.warning("etcd is out of reach", reason=str(error))
                 self._url, self._error = None, str(error)
-                self._sink.lose(Lost(list(self._spans), f"etcd is out of reach: {error}"))
+                self._sink.lose(Lost(list(self._key_ranges), f"etcd is out of reach: {error}"))
             await asyncio.sleep(backoff.next())
 
     async def _session(self) -> None:
-        connection = await self._endpoints.connect(min(self._spans).start)
+        connection = await self._endpoints.connect(min(self._key_ranges).start)
         self._url, self._error = connection.url, None
         self._connections += 1
         self._revision = 0
@@ -110,7 +110,11 @@ class Mirror:
                 for task in running.values():
                     if task.done():
                         task.result()
-                groups, relist, self._relist = plan(self._spans, self._refused), self._relist, set()
+                groups, relist, self._relist = (
+                    plan(self._key_ranges, self._refused),
+                    self._relist,
+                    set(),
+                )
                 ended = [g for g in running if g not in groups or relist.intersection(g[1])]
                 await tasks.cancel([running.pop(group) for group in ended])
                 for group in sorted(groups - running.keys()):
@@ -120,36 +124,40 @@ class Mirror:
         finally:
             await tasks.cancel(running.values())
 
-    async def _keep(self, connection: Connection, span: Span, inner: tuple[Span, ...]) -> None:
+    async def _keep(
+        self, connection: Connection, key_range: KeyRange, inner: tuple[KeyRange, ...]
+    ) -> None:
         """Follow one group through the faults that are its own, not the connection's."""
         backoff = Backoff(0.05, 1.0)
         while True:
             try:
-                await self._follow(Follower(connection, span, inner))
+                await self._follow(Follower(connection, key_range, inner))
             except Denied as error:
-                self._sink.lose(Lost([span], str(error), refused=True))
-                if span not in self._refused:
+                self._sink.lose(Lost([key_range], str(error), refused=True))
+                if key_range not in self._refused:
                     log.error(
-                        "etcd refuses a prefix", prefix=span.start.decode(), reason=str(error)
+                        "etcd refuses a prefix", prefix=key_range.start.decode(), reason=str(error)
                     )
-                    self._refused.add(span)
+                    self._refused.add(key_range)
                     self._replan.set()
                 await asyncio.sleep(tasks.jittered(REFUSED_RETRY))
             except (Compacted, Diverged) as error:
                 self._repairs += isinstance(error, Diverged)
-                log.warning("listing again", prefix=span.start.decode(), reason=str(error))
+                log.warning("listing again", prefix=key_range.start.decode(), reason=str(error))
                 self._sink.lose(Lost(list(inner), str(error)))
                 await asyncio.sleep(backoff.next())
 
     async def _follow(self, follower: Follower) -> None:
         await self._list(follower)
-        if follower.span in self._refused:
-            self._refused.remove(follower.span)
+        if follower.key_range in self._refused:
+            self._refused.remove(follower.key_range)
             self._replan.set()
         while True:
             with suppress(Flooded):
                 await self._watch(follower)
-            log.info("too many writes for a watch; listing", prefix=follower.span.start.decode())
+            log.info(
+                "too many writes for a watch; listing", prefix=follower.key_range.start.decode()
+            )
             await list_until_calm(follower, partial(self._list, follower))
 
     async def _list(self, follower: Follower) -> None:
@@ -183,13 +191,15 @@ class Mirror:
                 learn_at = time.monotonic() + LEARN_INTERVAL
             await asyncio.sleep(tasks.jittered(PROBE_INTERVAL))
             asked_at, cursors = time.monotonic(), {f: f.cursor for f in self._watching}
-            for span in [follower.span for follower in cursors] or [min(self._spans)]:
+            for key_range in [follower.key_range for follower in cursors] or [
+                min(self._key_ranges)
+            ]:
                 try:
-                    header = (await connection.range(key=span.start, count_only=True)).header
+                    header = (await connection.range(key=key_range.start, count_only=True)).header
                     break
                 except Denied:  # a live watch outlasts its permission; a new list is refused
                     if cursors:
-                        self.follow(self._spans, relist=[span])
+                        self.follow(self._key_ranges, relist=[key_range])
             else:
                 continue
             # Behind a proxy the connection can outlive a restore.
@@ -201,16 +211,16 @@ class Mirror:
                 self._revision = header.revision
                 self._moved.set()
                 self._moved.clear()
-            proven = [span for f in cursors if f in self._watching for span in f.inner]
+            proven = [key_range for f in cursors if f in self._watching for key_range in f.inner]
             self._sink.prove(Proof(proven, header.revision, asked_at))
 
 
-def plan(spans: set[Span], refused: set[Span]) -> set[Group]:
-    """Let nested spans share the outermost watch, unless etcd refuses that one."""
-    groups: dict[Span, list[Span]] = {span: [span] for span in refused}
+def plan(key_ranges: set[KeyRange], refused: set[KeyRange]) -> set[Group]:
+    """Let nested ranges share the outermost watch, unless etcd refuses that one."""
+    groups: dict[KeyRange, list[KeyRange]] = {key_range: [key_range] for key_range in refused}
     outer = None
-    for span in sorted(spans - refused):
-        if outer is None or not outer.covers(span):
-            outer = span
-        groups.setdefault(outer, []).append(span)
-    return {(span, tuple(inner)) for span, inner in groups.items()}
+    for key_range in sorted(key_ranges - refused):
+        if outer is None or not outer.covers(key_range):
+            outer = key_range
+        groups.setdefault(outer, []).append(key_range)
+    return {(key_range, tuple(inner)) for key_range, inner in groups.items()}

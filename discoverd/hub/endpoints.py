@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from discoverd import address
 from discoverd.model import Instance
+from discoverd.util import address
 
 T = TypeVar("T")
 

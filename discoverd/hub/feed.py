@@ -12,10 +12,10 @@ from discoverd.catalog.service import Outcome, Service, Work
 from discoverd.config.schema import Config, ServiceConfig
 from discoverd.hub.hub import Change, Hub
 from discoverd.hub.pacer import Pacer
-from discoverd.logs import BURST
-from discoverd.model import Batch, Kind, Lost, Proof, Record, Snapshot, Span
+from discoverd.model import Batch, KeyRange, Kind, Lost, Proof, Record, Snapshot
 from discoverd.records.reader import BOOKKEEPING
-from discoverd.tasks import race
+from discoverd.util.logs import BURST
+from discoverd.util.tasks import race
 
 FRESH_FOR = 9.0  # after a proof; with the tick, a set turns stale within the promised 10 s
 LOST_GRACE = 1.0  # a break that is mended sooner flips nothing
@@ -42,15 +42,15 @@ class Feed:
         self.saved: dict[str, Saved] = {}
         self._hub = hub
         self._hold = 0.0
-        self._by_span: dict[Span, list[Service]] = {}
+        self._by_range: dict[KeyRange, list[Service]] = {}
         self._cold_at: dict[Service, float] = {}
         self._pacer = Pacer(self._apply)
         # Work that spans turns of the loop takes this, so that no two steps interleave.
         self._writing = asyncio.Lock()
         hub.charge = self._pacer.charge
 
-    async def configure(self, config: Config) -> set[Span]:
-        """Add, change and remove services. Return the spans that need a new list."""
+    async def configure(self, config: Config) -> set[KeyRange]:
+        """Add, change and remove services. Return the ranges that need a new list."""
         hub = self._hub
         async with self._writing:
             hub.limits, self._hold = config.limits, config.etcd.hold
@@ -58,19 +58,19 @@ class Feed:
                 self._cold_at.pop(hub.services[name], None)
                 self.saved.pop(name, None)
                 hub.remove(hub.services[name])
-            by_span: dict[Span, list[Service]] = {}
+            by_range: dict[KeyRange, list[Service]] = {}
             with self._pacer.paused():  # the watches go on while services are rebuilt
                 for name, settings in config.services.items():
                     if name not in hub.services:
                         hub.add(Service(name, settings, hub.clock))
                     await self._reconfigure(hub.services[name], settings)
-                    by_span.setdefault(settings.span, []).append(hub.services[name])
-                self._by_span = by_span
-        return {service.config.span for service in hub.services.values() if not service.listed}
+                    by_range.setdefault(settings.key_range, []).append(hub.services[name])
+                self._by_range = by_range
+        return {service.config.key_range for service in hub.services.values() if not service.listed}
 
     async def _reconfigure(self, service: Service, settings: ServiceConfig) -> None:
         before, service.config = service.config, settings
-        if before.span != settings.span or (before != settings and service.fallback):
+        if before.key_range != settings.key_range or (before != settings and service.fallback):
             self.saved.pop(service.name, None)
             self._report(service, service.forget())
         elif before != settings and service.known:
@@ -82,7 +82,7 @@ class Feed:
     async def replace(self, snapshot: Snapshot) -> None:
         async with self._writing:
             self._pacer.flush()
-            for service in self._by_span.get(snapshot.span, ()):
+            for service in self._by_range.get(snapshot.key_range, ()):
                 saved = self.saved.get(service.name)
                 past = saved or service
                 restored = past.cluster != 0 and (
@@ -106,15 +106,15 @@ class Feed:
         self._pacer.add(batches)
 
     def prove(self, proof: Proof) -> None:
-        for span in proof.spans:
-            for service in self._by_span.get(span, ()):
+        for key_range in proof.key_ranges:
+            for service in self._by_range.get(key_range, ()):
                 if service.listed:
                     service.etcd_revision = max(service.etcd_revision, proof.revision)
                     self._prove(service, proof.asked_at)
 
     def lose(self, lost: Lost) -> None:
-        for span in lost.spans:
-            for service in self._by_span.get(span, ()):
+        for key_range in lost.key_ranges:
+            for service in self._by_range.get(key_range, ()):
                 is_news = service.error != lost.reason
                 service.error = lost.reason
                 service.refused |= lost.refused
@@ -164,7 +164,7 @@ class Feed:
             self._report(service, await _finish(service.fall_back()))
 
     def _apply(self, batch: Batch) -> None:
-        for service in self._by_span.get(batch.span, ()):
+        for service in self._by_range.get(batch.key_range, ()):
             if service.listed:  # else it has just been configured, and its list is on its way
                 service.etcd_revision = max(service.etcd_revision, batch.revision)
                 self._report(service, service.apply(batch.changes, batch.revision))

@@ -10,9 +10,9 @@ from discoverd.catalog.members import Members
 from discoverd.catalog.service import Service
 from discoverd.catalog.table import Move
 from discoverd.catalog.view import View
+from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import Limits
 from discoverd.errors import NotFound, TooMany, Unavailable, quoted, suggest
-from discoverd.filters import NO_FILTER, Filter
 from discoverd.hub.watcher import Watcher
 
 T = TypeVar("T")

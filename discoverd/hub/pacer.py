@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from discoverd.model import Batch, Span
+from discoverd.model import Batch, KeyRange
 
 MIN_GAP = 0.001  # the event loop's timers are no finer
 MAX_GAP = 0.5  # or a process that was frozen would take the pause for a cost
@@ -20,15 +20,15 @@ class Pacer:
 
     def __init__(self, publish: Callable[[Batch], None]) -> None:
         self._publish = publish
-        self._pending: dict[Span, Batch] = {}
+        self._pending: dict[KeyRange, Batch] = {}
         self._not_before = 0.0
         self._paused = False
         self._delayed = asyncio.Event()
 
     def add(self, batches: Iterable[Batch]) -> None:
-        """Take one etcd reply. It is published together, whichever spans it touches."""
+        """Take one etcd reply. It is published together, whichever ranges it touches."""
         for batch in batches:
-            pending = self._pending.setdefault(batch.span, batch)
+            pending = self._pending.setdefault(batch.key_range, batch)
             if pending is not batch:
                 pending.changes.update(batch.changes)
                 pending.revision = batch.revision

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator
 from time import monotonic, time
 from typing import Any, NamedTuple
 
-from discoverd.api import OWN_AGENT
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
 from discoverd.hub.hub import Hub
 from discoverd.hub.watcher import Watcher
 from discoverd.model import Instance
+from discoverd.util.http_client import OWN_AGENT
 
 MAX_RECENT = 20_000  # twice the default limit on watchers
 

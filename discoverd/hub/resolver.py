@@ -9,13 +9,13 @@ from time import monotonic
 from typing import NamedTuple
 from weakref import WeakSet
 
-from discoverd import address
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
 from discoverd.errors import Unavailable
 from discoverd.hub.endpoints import ByAddress, Endpoint, Endpoints, by_address
 from discoverd.hub.hub import Hub
 from discoverd.model import Instance
+from discoverd.util import address
 
 REFRESH = 5.0
 PATIENCE = 1.0  # how long a new name may hold back an update

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
-from discoverd import address
 from discoverd.config.schema import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Instance, Kind, Record, Skip
 from discoverd.records import custom, etcd_naming, go_micro, kratos, plain, session
 from discoverd.records.document import Parsed
+from discoverd.util import address
 
 MAX_BYTES = 256 << 10  # go-micro's records, the largest known, reach tens of kilobytes
 

@@ -6,13 +6,13 @@ from contextlib import aclosing, suppress
 import structlog
 from aetcd import rpc
 
-from discoverd.backoff import Backoff
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error
 from discoverd.etcd.connection import TIMEOUT, Connection
 from discoverd.etcd.endpoints import Endpoints
 from discoverd.etcd.errors import Denied, EtcdError, LeaseLost
-from discoverd.tasks import wait_for_event
+from discoverd.util.backoff import Backoff
+from discoverd.util.tasks import wait_for_event
 
 MAX_BEAT = 2.0  # whatever the TTL, a wiped etcd is noticed this soon
 

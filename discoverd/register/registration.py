@@ -13,13 +13,13 @@ from typing import Any, Self
 import msgspec
 import structlog
 
-from discoverd import tasks, versions
-from discoverd.address import dialable
-from discoverd.api import Api, service_path
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error, Invalid, Unavailable
 from discoverd.etcd.connection import check_files
 from discoverd.register.lease import LeasedKey
+from discoverd.util import tasks, versions
+from discoverd.util.address import dialable
+from discoverd.util.http_client import Api, service_path
 
 FIXED_DRAIN = 5.0
 RECEIPT_DRAIN = 60.0

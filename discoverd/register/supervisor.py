@@ -9,9 +9,9 @@ from itertools import count
 
 import structlog
 
-from discoverd import address, process, tasks
 from discoverd.errors import Error
 from discoverd.register.registration import Registration
+from discoverd.util import address, process, tasks
 
 STOP_GRACE = 10.0  # between SIGTERM and SIGKILL
 

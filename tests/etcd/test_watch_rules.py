@@ -13,9 +13,9 @@ from discoverd.etcd import flood, listing
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Compacted, Denied, EtcdError
 from discoverd.etcd.follower import Follower
-from discoverd.model import Span
+from discoverd.model import KeyRange
 
-SPAN = Span(b"svc/")
+KEYS = KeyRange(b"svc/")
 PATIENCE = 30
 
 
@@ -24,10 +24,10 @@ class Enough(Exception):
 
 
 @asynccontextmanager
-async def following(address, span=SPAN, **config):
+async def following(address, key_range=KEYS, **config):
     async with aclosing(Connection(f"http://{address}", EtcdConfig(**config))) as connection:
         await connection.login()
-        yield Follower(connection, span, [span])
+        yield Follower(connection, key_range, [key_range])
 
 
 async def listed(follower):

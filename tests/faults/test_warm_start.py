@@ -7,8 +7,8 @@ import pytest
 
 from discoverd.model import Record
 from discoverd.outputs.hooks.ledger import Ledger
-from discoverd.state import State
-from discoverd.store import Store
+from discoverd.state.store import Store
+from discoverd.state.warm_start import State
 from tests.support.daemon import WEB
 from tests.support.etcd import session
 from tests.support.system import ROOT, free_address, settles, until
@@ -99,7 +99,7 @@ def test_daemons_that_share_a_folder_keep_their_own_state(etcd, serve, tmp_path)
 def test_kill_9_during_saves_leaves_a_whole_file(tmp_path, spawn):
     writer = f"""if True:
         import asyncio, itertools, pathlib
-        from discoverd.store import Store
+        from discoverd.state.store import Store
         store = Store(pathlib.Path({str(tmp_path)!r}))
         for n in range(5000):
             asyncio.run(store.save("f", [n] * 200_000))
@@ -115,7 +115,7 @@ def test_kill_9_during_saves_leaves_a_whole_file(tmp_path, spawn):
 
 def test_files_of_format_1_open():
     store = Store(ROOT / "tests/data/state-1")
-    span, saved = store.load("records", State).services["web"]
-    assert (span.start, saved.revision) == (b"svc/web", 2)
+    key_range, saved = store.load("records", State).services["web"]
+    assert (key_range.start, saved.revision) == (b"svc/web", 2)
     assert saved.records == [Record(b"svc/web/1", session("127.0.0.1:8001").encode(), 2)]
     assert store.load("hook", Ledger).applied["svc/web/1"].address == "127.0.0.1:8001"

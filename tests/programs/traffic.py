@@ -7,7 +7,7 @@ import time
 import grpc
 from aiohttp import web
 
-from discoverd.address import join
+from discoverd.util.address import join
 from tests.support.system import free_port, until
 
 

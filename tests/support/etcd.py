@@ -9,7 +9,7 @@ from contextlib import suppress
 import grpc
 from aetcd import rpc
 
-from discoverd.model import Span, slices
+from discoverd.model import KeyRange, slices
 from tests.support.proxy import Proxy
 from tests.support.system import Child, free_address, program, run, until
 
@@ -138,8 +138,8 @@ class Etcd:
             self.transact(dict(part), lease)
 
     def read(self, prefix, revision=0, timeout=30):
-        span = Span(_bytes(prefix))
-        request = rpc.RangeRequest(key=span.start, range_end=span.end, revision=revision)
+        key_range = KeyRange(_bytes(prefix))
+        request = rpc.RangeRequest(key=key_range.start, range_end=key_range.end, revision=revision)
         kvs = self.call(self.kv.Range, request, timeout).kvs
         return {kv.key.decode(): kv.value for kv in kvs}
 

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from discoverd import process
+from discoverd.util import process
 
 ROOT = Path(__file__).parents[2]
 DISCOVERD = [sys.executable, "-m", "discoverd"]

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from discoverd.catalog import members
 from discoverd.catalog.clock import Clock
 from discoverd.catalog.service import Service
+from discoverd.config.filters import Filter
 from discoverd.config.schema import ServiceConfig
-from discoverd.filters import Filter
 from discoverd.model import Record
 from tests.support.etcd import session
 

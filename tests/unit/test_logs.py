@@ -3,7 +3,7 @@ from unittest import mock
 
 import structlog
 
-from discoverd import logs
+from discoverd.util import logs
 
 
 def test_a_flood_is_cut_off_and_then_accounted_for():

@@ -2,7 +2,7 @@ from time import monotonic
 from unittest import mock
 
 from discoverd.hub import pacer
-from discoverd.model import Batch, Span
+from discoverd.model import Batch, KeyRange
 
 
 async def test_churn_is_gathered_and_a_long_pause_is_no_reason_to_wait():
@@ -10,7 +10,7 @@ async def test_churn_is_gathered_and_a_long_pause_is_no_reason_to_wait():
     paced = pacer.Pacer(published.append)
     with mock.patch.object(pacer, "monotonic", lambda: now):
         for revision in (1, 2, 3):
-            paced.add([Batch(Span(b"s"), {b"s/%d" % revision: None}, revision)])
+            paced.add([Batch(KeyRange(b"s"), {b"s/%d" % revision: None}, revision)])
         paced.charge(3600)
         now += pacer.MAX_GAP
         paced.add([])

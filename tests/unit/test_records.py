@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from discoverd import address
 from discoverd.config.schema import Fields, ServiceConfig
 from discoverd.model import Instance, Kind, Record, Skip
 from discoverd.records.reader import FORMATS, MAX_BYTES, Reader
+from discoverd.util import address
 
 CLEAN = '{"ServerID":7,"Address":"127.0.0.7:80","Version":"2.10","Stopping":true,"ServerLabels":{"a":"1.10","b":"true"}}'  # noqa: E501
 

@@ -9,7 +9,7 @@ from discoverd.hub import resolver
 from discoverd.hub.feed import Feed
 from discoverd.hub.hub import Hub
 from discoverd.hub.watcher import Watcher
-from discoverd.model import Record, Snapshot, Span
+from discoverd.model import KeyRange, Record, Snapshot
 from tests.support.etcd import session
 
 NO_SUCH_NAME = socket.gaierror(socket.EAI_NONAME, "no such name")
@@ -24,7 +24,7 @@ class World:
         feed = Feed(self.hub)
         await feed.configure(Config(services={"s": ServiceConfig(prefix="s")}))
         records = [Record(b"s/%d" % n, value.encode(), 1) for n, value in enumerate(values)]
-        await feed.replace(Snapshot(Span(b"s"), records, 1, 1, 1e12))
+        await feed.replace(Snapshot(KeyRange(b"s"), records, 1, 1, 1e12))
         self.resolver = resolver.Resolver(self.hub, self.lookup)
         return self
 

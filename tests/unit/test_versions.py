@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from discoverd import durations, versions
 from discoverd.errors import Invalid
+from discoverd.util import durations, versions
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,12 @@ import dns.exception
 import dns.message
 from dns import flags, opcode, rcode
 
-from discoverd import listeners, tasks
 from discoverd.catalog.service import Service
 from discoverd.hub.context import Context
+from discoverd.outputs import listeners
 from discoverd.outputs.dns.wire import Answer, Replies, bare_reply
 from discoverd.outputs.dns.zone import Zone
+from discoverd.util import tasks
 
 CACHE_BYTES = 8 << 20
 MAX_QUERY = 1232  # real queries stay under 400 bytes

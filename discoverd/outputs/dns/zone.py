@@ -15,12 +15,12 @@ import dns.rdata
 from dns import rcode, rdataclass, rdatatype
 from dns.rdatatype import RdataType
 
-from discoverd import address
 from discoverd.catalog.service import Service
 from discoverd.errors import Error
 from discoverd.hub.context import Context
 from discoverd.hub.endpoints import Endpoint
 from discoverd.outputs.dns.wire import QUESTION, TTL, Answer, Entry, record
+from discoverd.util import address
 
 ORIGIN = dns.name.from_text("discoverd.")
 WEIGHT = 256  # HAProxy divides weights by this

@@ -5,16 +5,16 @@ from functools import lru_cache
 import grpc
 from google.protobuf.message import DecodeError
 
-from discoverd import durations
 from discoverd.catalog.view import View
+from discoverd.config.filters import Filter
 from discoverd.errors import Error, Invalid, NotFound
-from discoverd.filters import Filter
-from discoverd.grpc_calls import Call, Methods, abort, caller, streaming
 from discoverd.hub import sets
 from discoverd.hub.context import Context
 from discoverd.hub.receipts import describe
 from discoverd.hub.watcher import Watcher
 from discoverd.outputs.grpc import messages
+from discoverd.outputs.grpc_calls import Call, Methods, abort, caller, streaming
+from discoverd.util import durations
 from discoverd.v1.discovery_pb2 import Selector, WatchRequest
 
 MAX_SELECTORS = 2000

@@ -9,12 +9,13 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from discoverd import files, listeners, tasks
 from discoverd.config.schema import ListenConfig
-from discoverd.grpc_calls import Call, Methods
 from discoverd.hub.context import Context
 from discoverd.hub.hub import Hub
+from discoverd.outputs import listeners
 from discoverd.outputs.grpc.discovery import Discovery
+from discoverd.outputs.grpc_calls import Call, Methods
+from discoverd.util import files, tasks
 from discoverd.v1.methods import SERVICE
 
 _OPTIONS = [

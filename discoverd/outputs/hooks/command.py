@@ -6,9 +6,9 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT
 from typing import cast
 
-from discoverd import process
 from discoverd.errors import Error
-from discoverd.tasks import wait_for_event
+from discoverd.util import process
+from discoverd.util.tasks import wait_for_event
 
 TAIL = 2000  # bytes of output kept for the error
 

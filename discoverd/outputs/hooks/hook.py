@@ -11,7 +11,6 @@ import msgspec
 import structlog
 from xxhash import xxh3_64_hexdigest
 
-from discoverd import files
 from discoverd.catalog.view import View
 from discoverd.config.schema import HookConfig
 from discoverd.errors import Error, Unavailable
@@ -20,8 +19,9 @@ from discoverd.hub.context import Context
 from discoverd.hub.watcher import Watcher
 from discoverd.outputs.hooks import command
 from discoverd.outputs.hooks.ledger import Ledger
-from discoverd.store import Store
-from discoverd.tasks import wait_for_event
+from discoverd.state.store import Store
+from discoverd.util import files
+from discoverd.util.tasks import wait_for_event
 
 if TYPE_CHECKING:
     from discoverd.outputs.hooks.template import Template

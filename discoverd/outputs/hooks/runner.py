@@ -4,12 +4,12 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from discoverd import tasks
 from discoverd.config.schema import HookConfig
 from discoverd.errors import Invalid
 from discoverd.hub.context import Context
 from discoverd.outputs.hooks.hook import Hook
-from discoverd.store import Store
+from discoverd.state.store import Store
+from discoverd.util import tasks
 
 if TYPE_CHECKING:
     from discoverd.outputs.hooks.template import Template

@@ -10,10 +10,10 @@ import jinja2.meta
 import msgspec
 from msgspec.structs import replace
 
-from discoverd import files
 from discoverd.errors import Invalid, suggest
 from discoverd.hub.endpoints import Endpoint
 from discoverd.model import Instance
+from discoverd.util import files
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 

@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
-from discoverd import address
 from discoverd.config.schema import ListenConfig
 from discoverd.errors import Invalid, quoted
-from discoverd.listeners import Token
 from discoverd.outputs.http.replies import refusal
+from discoverd.outputs.listeners import Token
+from discoverd.util import address
 
 _OPEN = ("/healthz", "/readyz")  # for orchestrators' probes, which carry no token
 

@@ -6,16 +6,16 @@ from collections import Counter
 import msgspec
 from aiohttp import web
 
-from discoverd import address
 from discoverd.catalog import explain as explanation
+from discoverd.config.filters import NO_FILTER
 from discoverd.errors import Invalid, Unavailable
-from discoverd.filters import NO_FILTER
 from discoverd.hub import sets
 from discoverd.hub import status as account
 from discoverd.hub.context import Context
 from discoverd.outputs.http import replies
 from discoverd.outputs.http.listing import every_service
 from discoverd.outputs.http.query import Query
+from discoverd.util import address
 
 
 async def status(context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:

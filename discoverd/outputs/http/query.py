@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from discoverd import address, durations
+from discoverd.config.filters import Filter, parse_label
 from discoverd.errors import Invalid, quoted, suggest
-from discoverd.filters import Filter, parse_label
+from discoverd.util import address, durations
 
 FILTERS = ("min_version", "version", "label")
 DEFAULT_WAIT = 30.0

@@ -9,7 +9,15 @@ from yarl import URL
 
 from discoverd.errors import NotFound, quoted, suggest
 from discoverd.hub.context import Context
-from discoverd.outputs.http import files, inspection, metrics, prometheus, query, sets, traefik
+from discoverd.outputs.http import (
+    address_set,
+    files,
+    inspection,
+    metrics,
+    prometheus,
+    query,
+    traefik,
+)
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -21,9 +29,9 @@ ROUTES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "/readyz": (inspection.readyz, ()),
     "/metrics": (metrics.metrics, ()),
     "/v1/services": (inspection.services, ("max_stale",)),
-    "/v1/services/{name}": (sets.JsonRoute, (*_POLLING, "record")),
-    "/v1/services/{name}/addresses": (sets.AddressesRoute, _POLLING),
-    "/v1/services/{name}/events": (sets.events, (*query.FILTERS, "record")),
+    "/v1/services/{name}": (address_set.JsonRoute, (*_POLLING, "record")),
+    "/v1/services/{name}/addresses": (address_set.AddressesRoute, _POLLING),
+    "/v1/services/{name}/events": (address_set.events, (*query.FILTERS, "record")),
     "/v1/services/{name}/explain": (inspection.explain, query.FILTERS),
     "/v1/services/{name}/drained": (inspection.drained, ("address",)),
     "/v1/traefik": (traefik.traefik, ("max_stale",)),

@@ -7,13 +7,14 @@ from pathlib import Path
 import structlog
 from aiohttp import web
 
-from discoverd import address, listeners
 from discoverd.config.schema import ListenConfig
 from discoverd.errors import Error
 from discoverd.hub.context import Context
+from discoverd.outputs import listeners
 from discoverd.outputs.http import replies
 from discoverd.outputs.http.guard import Guard
 from discoverd.outputs.http.routes import Handler, route
+from discoverd.util import address
 
 REMEMBERED_URLS = 2048  # each long poll's URL is new, so this fills and is emptied
 BACKLOG = 4096  # thousands of long-pollers reconnect together after a restart

@@ -13,9 +13,9 @@ from envoy.extensions.filters.network.http_connection_manager.v3 import http_con
 from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 from google.protobuf.message import Message
 
-from discoverd import address
 from discoverd.catalog.view import View
 from discoverd.hub.endpoints import Endpoints
+from discoverd.util import address
 
 
 def _type_url(kind: Any) -> str:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from discoverd.grpc_calls import Call, Methods, streaming
 from discoverd.hub.context import Context
+from discoverd.outputs.grpc_calls import Call, Methods, streaming
 
 if TYPE_CHECKING:
     from discoverd.outputs.xds.stream import Stream

@@ -9,17 +9,17 @@ import structlog
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
 from google.protobuf.message import DecodeError
 
-from discoverd import tasks
 from discoverd.catalog.view import View
+from discoverd.config.filters import Filter
 from discoverd.errors import Invalid, NotFound, Unavailable
-from discoverd.filters import Filter
-from discoverd.grpc_calls import Call, caller
 from discoverd.hub.context import Context
 from discoverd.hub.receipts import describe
 from discoverd.hub.watcher import Watcher
+from discoverd.outputs.grpc_calls import Call, caller
 from discoverd.outputs.xds import resources
 from discoverd.outputs.xds.resources import CDS, EDS, LDS
-from discoverd.outputs.xds.subscription import Subscription
+from discoverd.outputs.xds.type_state import TypeState
+from discoverd.util import tasks
 
 log = structlog.get_logger()
 
@@ -29,7 +29,7 @@ class Stream:
         self._context, self._hub, self._call = context, context.hub, call
         self._peer, self._node = caller(call)[0], ""
         self._watcher = Watcher("xds", describe(self._peer, ""), resolves=True)
-        self._types = {url: Subscription(url) for url in (CDS, LDS, EDS)}
+        self._types = {url: TypeState(url) for url in (CDS, LDS, EDS)}
         self._configured: set[str] = set()
         self._recheck: set[str] = set()  # the types whose list of resources may have changed
         self._views: dict[str, View] = {}

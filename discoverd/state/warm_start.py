@@ -11,9 +11,9 @@ from discoverd.catalog.service import Service
 from discoverd.config.schema import Config
 from discoverd.hub.feed import Feed, Saved
 from discoverd.hub.hub import Hub
-from discoverd.model import Span
-from discoverd.store import Store
-from discoverd.tasks import wait_for_event
+from discoverd.model import KeyRange
+from discoverd.state.store import Store
+from discoverd.util.tasks import wait_for_event
 
 FILE = "records"
 MIN_GAP = 0.25
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 class State(Struct):
     endpoints: list[str]
     last_version: int
-    services: dict[str, tuple[Span, Saved]]
+    services: dict[str, tuple[KeyRange, Saved]]
 
 
 class Saver:
@@ -42,10 +42,13 @@ class Saver:
         if state is None:
             return
         self._hub.clock.last = state.last_version
-        for name, (span, saved) in state.services.items():
+        for name, (key_range, saved) in state.services.items():
             if name not in self._config.services:
                 continue
-            if (state.endpoints, span) != (self._endpoints, self._config.services[name].span):
+            if (state.endpoints, key_range) != (
+                self._endpoints,
+                self._config.services[name].key_range,
+            ):
                 log.info("saved state ignored", service=name, reason="other endpoints or prefix")
             elif not -CLOCK_SLACK < time() - saved.proved_at < self._config.state.max_age:
                 log.info("saved state ignored", service=name, reason="older than state.max_age")
@@ -68,7 +71,7 @@ class Saver:
 
     async def save(self) -> None:
         services = {
-            name: (service.config.span, _shift(saved, time() - monotonic()))
+            name: (service.config.key_range, _shift(saved, time() - monotonic()))
             for name, service in self._hub.services.items()
             if (saved := self._feed.saved.get(name) or _capture(service))
         }

@@ -10,7 +10,7 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 from xxhash import xxh3_64_hexdigest
 
 
-class Subscription:
+class TypeState:
     def __init__(self, type_url: str) -> None:
         self.names: frozenset[str] = frozenset()
         self.wildcard = False

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 from xxhash import xxh3_64_hexdigest
 
-from discoverd import files
+from discoverd.util import files
 
 T = TypeVar("T")
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from discoverd import __version__, files
-from discoverd.address import parse as parse_address
+from discoverd import __version__
 from discoverd.errors import Error, Invalid, NotFound, Unavailable, quoted
+from discoverd.util import files
+from discoverd.util.address import parse as parse_address
 
 DEFAULT_URL = "http://127.0.0.1:7380"
 OWN_AGENT = "discoverd-cli/"  # these commands route no traffic, so drain receipts skip them

@@ -15,7 +15,7 @@ from discoverd.hub.receipts import describe
 from discoverd.hub.watcher import Watcher
 from discoverd.model import Instance
 from discoverd.outputs.http import replies
-from discoverd.outputs.http.canned import Canned
+from discoverd.outputs.http.prebuilt import Prebuilt
 from discoverd.outputs.http.query import DEFAULT_WAIT, Query
 
 KEEPALIVE = 15.0  # between comments on a quiet event stream, so proxies leave it open
@@ -25,7 +25,7 @@ class Body(NamedTuple):
     data: bytes
     etag: str
     headers: dict[str, str]
-    canned: Canned
+    prebuilt: Prebuilt
 
 
 def as_json(view: View) -> Body:
@@ -53,7 +53,7 @@ def _body(view: View, data: bytes, content_type: str) -> Body:
     # A stale set has a tag of its own, so a conditional poller sees the recovery too.
     etag = f'"{view.digest}-stale"' if view.service.stale else f'"{view.digest}"'
     headers = {"Content-Type": content_type, "ETag": f"W/{etag}", "Cache-Control": "no-cache"}
-    return Body(data, etag, headers, Canned(data, headers))
+    return Body(data, etag, headers, Prebuilt(data, headers))
 
 
 def _with_age(context: Context, view: View, data: bytes) -> bytes:
@@ -83,7 +83,7 @@ class SetRoute:
             if is_get := request.method == "GET":
                 agent = request.headers.get("User-Agent", "")
                 self._context.receipts.polled(request.remote, agent, view, has)
-        data, etag, headers, canned = hub.cached(view, self._render)
+        data, etag, headers, prebuilt = hub.cached(view, self._render)
         if view.service.stale:
             if self._render is as_json:
                 data = _with_age(self._context, view, data)
@@ -92,8 +92,8 @@ class SetRoute:
             )
         if (tags := request.headers.get("If-None-Match")) and (etag in tags or tags == "*"):
             return web.Response(status=304, headers=headers)
-        if is_get and canned.suits(request):
-            return canned
+        if is_get and prebuilt.suits(request):
+            return prebuilt
         return web.Response(body=data, headers=headers)
 
     async def _wait(self, request: web.BaseRequest, view: View) -> None:

@@ -17,7 +17,7 @@ ZERO_COPY_BYTES = 64 << 10
 ZERO_COPY_USES = 16
 
 
-class Canned(web.StreamResponse):
+class Prebuilt(web.StreamResponse):
     keep_alive = True
 
     def __init__(self, body: bytes, headers: dict[str, str]) -> None:

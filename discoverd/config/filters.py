@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from discoverd import versions
 from discoverd.errors import Invalid, quoted
 from discoverd.model import Instance, Kind, Skip
+from discoverd.util import versions
 
 
 class Filter(NamedTuple):

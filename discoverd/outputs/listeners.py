@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
 
-from discoverd import address, files
 from discoverd.config.schema import ListenConfig
 from discoverd.errors import Error, Invalid
+from discoverd.util import address, files
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""What outlives a restart: the state folder, and the warm start that it allows."""
