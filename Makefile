@@ -1,10 +1,11 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 PIP := .venv/bin/pip install --quiet --constraint constraints.txt
+OPENAPI := discoverd/outputs/http/static/openapi.json
 # Most tests wait on timers and other programs, so more workers than cores pays.
 PYTEST := .venv/bin/pytest -n 6 --dist worksteal
 
-.PHONY: demo test test-etcd-3.5 test-all lint proto proto-check chaos soak bench containers etcd clean
+.PHONY: demo test test-etcd-3.5 test-all lint proto openapi generated-check chaos soak bench containers etcd clean
 
 demo: .venv/.run etcd
 	@exec .venv/bin/discoverd demo
@@ -20,7 +21,7 @@ test-all: test .venv/.programs
 	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver
 	$(PYTEST) -n 4 tests/programs
 
-lint: .venv/.dev proto-check
+lint: .venv/.dev generated-check
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
@@ -29,8 +30,12 @@ lint: .venv/.dev proto-check
 proto: .venv/.dev
 	.venv/bin/python -m grpc_tools.protoc -I . --python_out=. --pyi_out=. discoverd/v1/discovery.proto
 
-proto-check: proto
+openapi: .venv/.dev
+	.venv/bin/python -m discoverd.outputs.http.openapi >$(OPENAPI)
+
+generated-check: proto
 	git diff --exit-code -- 'discoverd/v1/*_pb2*'
+	.venv/bin/python -m discoverd.outputs.http.openapi | diff $(OPENAPI) -
 
 chaos: .venv/.dev etcd
 	.venv/bin/python -m tests.stress.chaos $(ARGS)

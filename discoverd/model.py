@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 # Records handled between two turns of the event loop: about 10 ms of work.
 SLICE = 1000
+# Seconds for which a proof keeps a set fresh. Streams too must hear within the promised 10.
+FRESH_FOR = 9.5
 
 
 def slices(items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
@@ -78,7 +80,7 @@ class Snapshot(Struct):
     records: list[Record]
     revision: int
     cluster: int
-    asked_at: float  # monotonic; etcd's answer was current then, or later
+    asked_at: float  # by `Clock.now`; etcd's answer was current then, or later
 
 
 class Batch(Struct):
@@ -90,7 +92,7 @@ class Batch(Struct):
 
 
 class Proof(Struct):
-    """etcd had a quorum at `asked_at`, and these ranges were being watched."""
+    """The events so far add up to what etcd held in these ranges at `asked_at`, or later."""
 
     key_ranges: list[KeyRange]
     revision: int
@@ -103,3 +105,4 @@ class Lost(Struct):
     key_ranges: list[KeyRange]
     reason: str
     refused: bool = False  # etcd answers, but denies them to this user
+    disowned: bool = False  # their content came from a cluster that may be the wrong one

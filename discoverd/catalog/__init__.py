@@ -1,1 +1,1 @@
-"""Pure and synchronous: etcd's events in, the views that changed out."""
+"""Pure, with the clock passed in: events become services, views and their freshness."""

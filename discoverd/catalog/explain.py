@@ -2,41 +2,34 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import get_args
 
-from msgspec import Struct
-
+from discoverd.catalog.freshness import Source
 from discoverd.catalog.service import Service
 from discoverd.config.filters import Filter
-from discoverd.model import Instance, Kind, Skip, slices
+from discoverd.model import Instance, Skip, slices
+from discoverd.v1.replies import Key, KeyStatus
 
-STATUSES = ("ready", "draining", *map(str, Kind))
-
-
-class Row(Struct, gc=False, omit_defaults=True):
-    key: str
-    status: str  # one of STATUSES
-    reason: str
-    address: str | None = None
-    id: str | None = None
-    version: str | None = None
-    labels: dict[str, str] | None = None
-    held: bool = False
-    what_if: bool = False  # in the set, but the query's filter would remove it
+STATUSES: tuple[KeyStatus, ...] = get_args(KeyStatus)
 
 
-def rows(service: Service, what_if: Filter) -> Iterator[list[Row]]:
+def rows(service: Service, what_if: Filter) -> Iterator[list[Key]]:
     """Yield slices of rows in key order, all as they stood at the first."""
     verdicts: dict[bytes, Instance | Skip] = dict(service.table.members.items())
     verdicts.update(service.table.skipped)
     check = what_if.checker()
 
-    def row(key: bytes) -> Row:
+    def row(key: bytes) -> Key:
         verdict = verdicts[key]
         instance, skip = (None, verdict) if isinstance(verdict, Skip) else (verdict, check(verdict))
         shown = instance or (skip.instance if skip else None)
-        result = Row(key.decode(errors="backslashreplace"), "", "")
+        result = Key(key.decode(errors="backslashreplace"), "ignored", "")
         if skip:
-            result.status, result.reason, result.what_if = skip.kind, skip.reason, bool(instance)
+            result.status, result.reason, result.what_if = (
+                skip.kind.value,
+                skip.reason,
+                bool(instance),
+            )
         elif instance:
             result.status, result.reason = instance.state, _why_in(instance, service)
         if shown:
@@ -49,7 +42,7 @@ def rows(service: Service, what_if: Filter) -> Iterator[list[Row]]:
 
 
 def _why_in(instance: Instance, service: Service) -> str:
-    if service.fallback:
+    if service.freshness.source is Source.FALLBACK:
         return "a fallback address, since etcd has not answered"
     if instance.held:
         return "held: it vanished when etcd was restored or wiped"
@@ -58,7 +51,7 @@ def _why_in(instance: Instance, service: Service) -> str:
 
 def counts(service: Service) -> tuple[dict[str, int], dict[str, int]]:
     """Count the keys by status, and the instances by version."""
-    statuses = dict.fromkeys(STATUSES, 0)
+    statuses: dict[str, int] = dict.fromkeys(STATUSES, 0)
     versions: Counter[str] = Counter()
     for tally in service.table.members.render(_tally):
         for (state, version), count in tally.items():

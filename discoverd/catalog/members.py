@@ -3,12 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from xxhash import xxh3_128_intdigest as hash_bytes
 
 from discoverd.model import Instance
+from discoverd.util.cache import Cache
 
 T = TypeVar("T")
 
@@ -19,17 +20,17 @@ _EMPTY = hash_bytes(b"")
 
 
 class _Page:
-    __slots__ = ("instances", "rendered")
+    __slots__ = ("cache", "instances", "ordered")
 
     def __init__(self, instances: dict[bytes, Instance]) -> None:
         self.instances = instances
-        self.rendered: dict[object, Any] = {}
+        self.ordered: list[Instance] | None = None  # while `cache` holds anything
+        self.cache = Cache()
 
     def render(self, encode: Callable[[list[Instance]], T]) -> T:
-        if encode not in self.rendered:
-            self.rendered[encode] = encode([self.instances[key] for key in sorted(self.instances)])
-        result: T = self.rendered[encode]
-        return result
+        if self.ordered is None:
+            self.ordered = [self.instances[key] for key in sorted(self.instances)]
+        return self.cache.get(encode, self.ordered)
 
 
 class Members:
@@ -75,7 +76,9 @@ class Members:
             self._sum -= hash_bytes(_encode(old))
         elif new is None:
             return None
-        page.rendered.clear()
+        if page.ordered is not None:
+            page.ordered = None
+            page.cache.clear()
         if new is None:
             del instances[key]
             if index and not instances:

@@ -1,33 +1,80 @@
 """A service's address set as one filter sees it."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable
+from typing import Protocol
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
+from discoverd.catalog.freshness import Freshness, Source
 from discoverd.catalog.members import Members
 from discoverd.config.filters import Filter
+from discoverd.errors import NotFound, Unavailable
 from discoverd.model import Instance, Record
+from discoverd.util.cache import Cache, Stopwatch
+from discoverd.v1.replies import SetHeader
 
-if TYPE_CHECKING:
-    from discoverd.catalog.service import Service
 
-T = TypeVar("T")
+class Origin(Protocol):
+    """What a view's readers may know of its service."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def version(self) -> int: ...
+    @property
+    def freshness(self) -> Freshness: ...
 
 
 class View:
-    def __init__(self, service: "Service", filter_: Filter) -> None:
+    def __init__(self, service: Origin, filter_: Filter, stopwatch: Stopwatch) -> None:
         self.service = service
         self.filter = filter_
         self.members = Members()
         self.digest = ""  # empty while the set is unknown
         self.revision = 0
-        self.changed_at = 0  # the catalog's clock when the digest last changed
+        self.changed_at = 0  # the version counter's reading when the digest last changed
         self.used_at = 0.0
         self.closed = False  # evicted, or its service is no longer configured
-        # Outputs keep their bodies here. Emptied whenever one of them could differ.
-        self.cache: dict[object, Any] = {}
+        self.cache = Cache(stopwatch)  # emptied at each publication
         self._check = filter_.checker()
+
+    # For readers
+
+    def require(self, now: float, max_stale: float | None = None) -> bool:
+        """Raise unless there is a set that the caller accepts. Return whether it is stale."""
+        freshness, self.used_at = self.service.freshness, now
+        if now < freshness.fresh_until and self.digest:
+            return False
+        name, why = self.service.name, freshness.error or "etcd has not confirmed it"
+        if self.closed:
+            raise NotFound(f"service {name!r} is no longer configured")
+        if not self.digest:
+            raise Unavailable(f"service {name!r} is not known yet: {why}")
+        if max_stale is not None and ((age := freshness.age(now)) is None or age > max_stale):
+            raise Unavailable(f"service {name!r} is staler than max_stale allows: {why}")
+        return True
+
+    def identity(self, now: float) -> tuple[str, bool]:
+        """The digest, and whether it is stale. A consumer that has both is owed nothing."""
+        return self.digest, not self.service.freshness.is_fresh(now)
+
+    def header(self, now: float | None) -> SetHeader:
+        """With None, the header of the set while it is fresh, which is the one to cache."""
+        freshness, stale, age = self.service.freshness, False, None
+        if now is not None and not freshness.is_fresh(now):
+            stale, age = True, freshness.age(now)
+        return SetHeader(
+            service=self.service.name,
+            version=self.service.version,
+            digest=self.digest,
+            revision=self.revision,
+            stale=stale,
+            age_seconds=UNSET if age is None else age,
+            fallback=freshness.source is Source.FALLBACK,
+        )
+
+    # For its service
 
     def narrow(
         self,
@@ -46,15 +93,26 @@ class View:
                 changed.add(key)
         return changed
 
-    def memo(self, key: object, build: Callable[[], T]) -> T:
-        """Build something once, for as long as all that is served about the view stays the same."""
-        if key not in self.cache:
-            self.cache[key] = build()
-        result: T = self.cache[key]
-        return result
+    def swap(self, members: Members) -> None:
+        self.members = members
 
     def current_digest(self) -> str:
+        source = self.service.freshness.source
         # Fallback addresses have no version or labels, so a query that drops them knows nothing.
-        if not self.service.known or (self.service.fallback and not self.members):
+        if source is Source.NOTHING or (source is Source.FALLBACK and not self.members):
             return ""
         return self.members.digest
+
+    def publish(self, revision: int, version: int) -> None:
+        if (digest := self.current_digest()) != self.digest:
+            self.digest, self.changed_at = digest, version
+        self.revision = revision
+        self.cache.clear()
+
+    def touch(self, now: float) -> None:
+        self.used_at = now
+
+    def close(self) -> None:
+        # Whoever still points at the view must not keep its set alive.
+        self.closed, self.digest, self.members = True, "", Members()
+        self.cache.clear()

@@ -60,11 +60,11 @@ def serve(log_level: str, **flags: Any) -> None:
 
     import uvloop
 
-    from discoverd.daemon import Daemon
+    from discoverd import daemon
     from discoverd.util import logs
 
     async def run() -> None:
-        await Daemon(_sources_of(flags)).run()
+        await daemon.serve(_sources_of(flags))
         # Python's own exit would wait for threads stuck in a name lookup or on a hung disk.
         os._exit(0)
 
@@ -78,7 +78,7 @@ def check(**flags: Any) -> None:
     """Validate a config and the files it names, without starting."""
     from discoverd import daemon
 
-    config, _ = daemon.check(_sources_of(flags))
+    config = daemon.check(_sources_of(flags))
     click.echo(f"ok: {len(config.services)} service(s), {len(config.hooks)} hook(s)")
 
 

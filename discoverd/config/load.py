@@ -33,6 +33,9 @@ class Sources:
 
     def load(self) -> Config:
         table = _parse(self.config) if self.config else {}
+        # None is a valid number of services, but a blank file was more likely cut off.
+        if not (table or self.service):
+            raise Invalid("no services: add a [services.NAME] table or --service NAME=PREFIX")
         flags = {
             ("etcd", "endpoints"): self.etcd,
             **{("etcd", name): value for name, value in self.etcd_credentials.items()},

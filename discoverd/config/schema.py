@@ -187,8 +187,6 @@ class Config(Struct, kw_only=True):
     hooks: dict[str, HookConfig] = {}
 
     def __post_init__(self) -> None:
-        if not self.services:
-            raise Invalid("no services: add a [services.NAME] table or --service NAME=PREFIX")
         for name in (*self.services, *self.hooks):
             if not _NAME.fullmatch(name):
                 raise Invalid(

@@ -1,1 +1,1 @@
-"""All that talks to etcd: one `connection`, chosen by `endpoints`, and the `mirror` on top."""
+"""All that talks to etcd. The `mirror` lists, watches and proves, and emits the model's events."""

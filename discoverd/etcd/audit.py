@@ -1,83 +1,86 @@
-"""Checks a follower against etcd, because some releases drop watch events without an error."""
+"""Proves a follower's content against etcd's. A watch can lag, hang or lose events unnoticed.
 
-import asyncio
+One read gives the number of keys, and the revision of each key written since the last proof. If
+both match, no put was missed, and so no delete either. Progress replies would be cheaper, but
+older releases send them ahead of the events, and grpc-proxy does not pass the request on.
+"""
+
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
-from aetcd import rpc
-
-from discoverd.config.schema import EtcdConfig
 from discoverd.etcd.errors import Compacted, EtcdError
-from discoverd.etcd.follower import Follower
-from discoverd.etcd.listing import TIMEOUT, read_range
-from discoverd.util.tasks import jittered, race
+from discoverd.etcd.follower import Follower, Journal
+from discoverd.etcd.listing import hand_over, read_range
+from discoverd.util.tasks import within
 
-GRACE = 2.0  # how long the watch gets to deliver what etcd is known to have
+SILENCE = 1.5  # how long a watch may be silent while etcd is known to have more for it
+
+Take = Callable[[Sequence[Any]], None]
+# Hands over key-values, and returns the revision that it read and the number of keys at it.
+Read = Callable[[Take], Awaitable[tuple[int, int]]]
 
 
 class Diverged(EtcdError):
-    """The follower's copy differs from etcd. A new list repairs it."""
+    """The follower's content differs from etcd's. A new list repairs it."""
 
 
-async def audit(
-    follower: Follower, config: EtcdConfig, passing: Callable[[int], Awaitable[int]]
-) -> None:
-    """Never returns: raises `Diverged` at the first difference.
+async def audit_changes(follower: Follower, usual: float) -> None:
+    """Prove the follower current, or raise `Diverged`. `usual` is the time that this last took."""
+    connection, keys, since = follower.connection, follower.key_range, follower.proved_revision
 
-    `passing(n)` waits until etcd's revision is above n, and returns it.
-    """
+    async def read(take: Take) -> tuple[int, int]:
+        reply = await connection.persist(
+            lambda _: connection.range(
+                key=keys.start, range_end=keys.end, min_mod_revision=since + 1, keys_only=True
+            ),
+            usual,
+        )
+        await hand_over(reply.kvs, take)
+        return reply.header.revision, reply.count  # the count ignores the revision filter
 
-    async def repeat(check: Callable[[Follower], Awaitable[None]], interval: float) -> None:
-        checked = follower.cursor
-        while True:
-            await asyncio.sleep(jittered(max(interval - GRACE, interval / 2)))
-            # While nothing at all is written to etcd, there is no event to lose.
-            checked = await passing(checked)
-            await check(follower)
-
-    await race(
-        repeat(_check_count_and_newest, config.audit_interval),
-        repeat(_check_every_key, config.full_audit_interval),
-    )
+    await _compare(follower, read)
 
 
-async def _check_count_and_newest(follower: Follower) -> None:
-    keys = {"key": follower.key_range.start, "range_end": follower.key_range.end}
-    cursor, count = follower.cursor, len(follower.modified)
-    reply = await follower.connection.range(
-        TIMEOUT,
-        **keys,
-        min_mod_revision=cursor + 1,
-        sort_target=rpc.RangeRequest.MOD,
-        sort_order=rpc.RangeRequest.DESCEND,
-        limit=1,
-        keys_only=True,
-    )
-    if not reply.kvs and reply.count == count:  # the count ignores the revision filter
-        return
-    # Something changed past the cursor: it is either on its way or lost.
-    newest = reply.kvs[0].mod_revision if reply.kvs else cursor + 1
-    for _ in range(20):
-        if follower.cursor >= newest:
-            break
-        await asyncio.sleep(GRACE / 20)
-    else:
-        raise Diverged("the watch did not deliver a change")
-    cursor, count = follower.cursor, len(follower.modified)
+async def audit_every_key(follower: Follower) -> None:
+    """Also finds a past that was rewritten, as by a restore that a proxy hid."""
     with suppress(Compacted):
-        reply = await follower.connection.range(TIMEOUT, **keys, revision=cursor, count_only=True)
-        if reply.count != count:
-            raise Diverged(f"etcd had {reply.count} keys at revision {cursor}, the watch {count}")
+        await _compare(
+            follower,
+            lambda take: read_range(follower.connection, follower.key_range, take, keys_only=True),
+        )
 
 
-async def _check_every_key(follower: Follower) -> None:
-    cursor, modified = follower.cursor, follower.modified.copy()
+async def _compare(follower: Follower, read: Read) -> None:
+    asked_at, started, modified = follower.clock.now(), monotonic(), follower.modified
+    differing: dict[bytes, int] = {}  # for now: the watch may be behind the read, or ahead of it
 
-    def compare(kvs: Sequence[Any]) -> None:
-        for kv in kvs:
-            if cursor >= kv.mod_revision != modified.get(kv.key):
-                raise Diverged(f"the watch missed the write of revision {kv.mod_revision}")
+    def take(kvs: Sequence[Any]) -> None:
+        differing.update(
+            (kv.key, kv.mod_revision) for kv in kvs if modified.get(kv.key) != kv.mod_revision
+        )
 
-    with suppress(Compacted):
-        await read_range(follower.connection, follower.key_range, compare, keys_only=True)
+    with follower.journal() as journal:
+        revision, count = await read(take)
+        newest = max(differing.values(), default=0)
+        patience = SILENCE + min(monotonic() - started, 2 * follower.connection.latency)
+        while follower.cursor < revision and (follower.cursor < newest or len(modified) != count):
+            follower.heard.clear()
+            try:
+                await within(patience, follower.heard.wait())
+            except TimeoutError:
+                raise Diverged("the watch did not deliver a change") from None
+    then = _undone(journal, revision)
+    for key, written in differing.items():
+        if then.get(key, modified.get(key)) != written:
+            raise Diverged(f"the watch missed the write of revision {written}")
+    had = len(modified) + sum(bool(before) - (key in modified) for key, before in then.items())
+    if had != count:
+        raise Diverged(f"etcd had {count} keys at revision {revision}, the watch {had}")
+    follower.prove(revision, asked_at)
+
+
+def _undone(journal: Journal, revision: int) -> dict[bytes, int]:
+    """The mod revision at `revision`, or 0, of each key that has been written since."""
+    return {key: before for at, key, before in reversed(journal) if at > revision}

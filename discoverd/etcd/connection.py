@@ -3,9 +3,9 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 import structlog
@@ -13,10 +13,14 @@ from aetcd import rpc
 
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Invalid
-from discoverd.etcd.errors import AuthDisabled, AuthError, EtcdError, from_rpc
-from discoverd.util import files
+from discoverd.etcd.errors import AuthDisabled, AuthError, Denied, EtcdError, from_rpc
+from discoverd.util import files, tasks
 
-TIMEOUT = 3.0  # for small calls; with the probe interval it keeps failover under 10 s
+T = TypeVar("T")
+
+TIMEOUT = 60.0  # slow is not dead: the probe and the keepalive notice a dead member much sooner
+HEDGE = 0.5  # how much later than usual an answer may be before the read is sent again
+MAX_LATENCY = 5.0  # past this, the daemon itself was probably paused
 
 _OPTIONS = [
     # All four are needed to notice a frozen member. etcd punishes pings under 5 s apart.
@@ -26,6 +30,8 @@ _OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     # A page of records, or the deletes of one lease, can pass the 4 MiB default.
     ("grpc.max_receive_message_length", -1),
+    # The probe opens the window to many megabytes, and on a narrow link all else waits behind them.
+    ("grpc.http2.bdp_probe", 0),
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
     # A new channel must not inherit an old one's socket or backoff.
@@ -60,6 +66,9 @@ class Connection:
 
     def __init__(self, url: str, config: EtcdConfig) -> None:
         self.url = url
+        self.cluster_id = 0
+        self.latency = 0.0  # of the last small read
+        self._revision = 0  # the highest that etcd has shown
         self._config = config
         scheme, _, target = url.partition("://")
         self._secure = scheme == "https"
@@ -108,9 +117,44 @@ class Connection:
         await self.login()
         return await self._call(method, request, timeout, self._metadata)
 
-    async def range(self, timeout: float = TIMEOUT, **request: Any) -> Any:
+    async def identify(self, key: bytes) -> None:
+        """Log in, see that the member has a quorum, and learn which cluster it belongs to."""
+        await self.login()
+        try:
+            reply = await self.probe(key)
+        except (
+            Denied
+        ):  # etcd checks its quorum first, and tells anyone of a lease that is not there
+            reply = await self.call(self.lease.LeaseTimeToLive, rpc.LeaseTimeToLiveRequest())
+        self.cluster_id = reply.header.cluster_id
+
+    async def probe(self, key: bytes) -> Any:
+        """The cheapest read that tells etcd's revision."""
+        started = time.monotonic()
+        reply = await self.range(key=key, count_only=True)
+        self.latency = min(time.monotonic() - started, MAX_LATENCY)
+        return reply
+
+    async def range(self, **request: Any) -> Any:
         """A linearizable read: only a member with a quorum answers it."""
-        return await self.call(self.kv.Range, rpc.RangeRequest(**request), timeout)
+        known = self._revision
+        reply = await self.call(self.kv.Range, rpc.RangeRequest(**request))
+        # Behind a proxy the connection can outlive a restore.
+        if reply.header.revision < known or self.cluster_id not in (0, reply.header.cluster_id):
+            raise EtcdError("etcd was restored or replaced")
+        self.reached(reply.header.revision)
+        return reply
+
+    def reached(self, revision: int) -> None:
+        """Note a revision that etcd has shown. No later read may be answered from before it."""
+        self._revision = max(self._revision, revision)
+
+    async def persist(self, read: Callable[[int], Awaitable[T]], usual: float = 0) -> T:
+        """Read, and again whenever the answer is late. `usual` is the time that it last took.
+
+        etcd's grpc-proxy hands requests to its members in turn, a frozen one included.
+        """
+        return await tasks.hedged(read, HEDGE + 3 * max(usual, self.latency), TIMEOUT)
 
     async def stream(self, method: Any, request: Any) -> AsyncGenerator[Any, None]:
         """Send one request and yield the replies. The end of the stream is an error too."""

@@ -7,12 +7,9 @@ lags for ever. Well before that, one message per write costs both ends more than
 import asyncio
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from discoverd.etcd.errors import EtcdError
-
-if TYPE_CHECKING:
-    from discoverd.etcd.follower import Follower
 
 CATCH_UP_BATCH = 1000
 LIST_SPEEDUP = 10  # keys listed in the time in which etcd catches up by one revision
@@ -25,6 +22,11 @@ CALM_LISTS = 5
 
 class Flooded(EtcdError):
     """Lists would be more current than this watch."""
+
+
+class Content(Protocol):
+    cursor: int
+    modified: dict[bytes, int]
 
 
 class Gauge:
@@ -42,7 +44,7 @@ class Gauge:
             self._replies, self._since = 0, monotonic()
 
 
-async def list_until_calm(follower: "Follower", relist: Callable[[], Awaitable[None]]) -> None:
+async def list_until_calm(follower: Content, relist: Callable[[], Awaitable[None]]) -> None:
     await relist()
     calm, took = 0, 0.0
     while calm < CALM_LISTS and len(follower.modified) <= SMALL_RANGE:

@@ -1,9 +1,9 @@
 """Lists one range, then watches it from the listed revision."""
 
-import time
+import asyncio
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from operator import attrgetter
 from typing import Any
 
@@ -14,30 +14,38 @@ from discoverd.etcd.errors import Compacted, from_text
 from discoverd.etcd.flood import Gauge
 from discoverd.etcd.listing import read_range
 from discoverd.model import Batch, KeyRange, Record, Snapshot
+from discoverd.util.clock import Clock
 
 _key = attrgetter("key")
+
+# An event's revision and key, and the mod revision that the key had before it, or 0.
+Journal = list[tuple[int, bytes, int]]
 
 
 class Follower:
     """Never resumes: each watch starts from a list that has replaced all it knew."""
 
     def __init__(
-        self, connection: Connection, key_range: KeyRange, inner: Sequence[KeyRange]
+        self, connection: Connection, key_range: KeyRange, inner: Sequence[KeyRange], clock: Clock
     ) -> None:
         """`inner` are the ranges that share this watch; `key_range` covers them all."""
         self.connection = connection
         self.key_range = key_range
         self.inner = inner
+        self.clock = clock
         self.modified: dict[bytes, int] = {}  # each key's mod revision, for the audit
-        self.cursor = 0
-        self.cluster = 0
-        self._lengths = sorted({len(key_range.start) for key_range in inner})
+        self.cursor = 0  # the revision that the content has reached
+        # The last revision at which the content was seen to equal etcd's, and when etcd was at it.
+        self.proved_revision, self.proved_at = 0, 0.0
+        self.heard = asyncio.Event()  # set at each reply of the watch
+        self._journals: dict[int, Journal] = {}
+        self._lengths = sorted({len(each.start) for each in inner})
         self._by_start: dict[bytes, list[KeyRange]] = {}
         for each in inner:
             self._by_start.setdefault(each.start, []).append(each)
 
     async def snapshots(self) -> Iterator[Snapshot]:
-        asked_at, records = time.monotonic(), []
+        asked_at, records = self.clock.now(), []
         modified = self.modified = {}
 
         def take(kvs: Sequence[Any]) -> None:
@@ -46,16 +54,31 @@ class Follower:
                 modified[key] = kv.mod_revision
                 records.append(Record(key, kv.value, kv.create_revision))
 
-        header = await read_range(self.connection, self.key_range, take)
-        self.cursor, self.cluster = header.revision, header.cluster_id
+        revision, _ = await read_range(self.connection, self.key_range, take)
+        self.prove(revision, asked_at)
 
-        def snapshot(key_range: KeyRange) -> Snapshot:
-            first, last = (
-                bisect_left(records, edge, key=_key) for edge in (key_range.start, key_range.end)
-            )
-            return Snapshot(key_range, records[first:last], self.cursor, self.cluster, asked_at)
+        def snapshot(part: KeyRange) -> Snapshot:
+            first, last = (bisect_left(records, edge, key=_key) for edge in (part.start, part.end))
+            cluster = self.connection.cluster_id
+            return Snapshot(part, records[first:last], revision, cluster, asked_at)
 
         return map(snapshot, self.inner)
+
+    def prove(self, revision: int, asked_at: float) -> None:
+        """The content equalled etcd's at this revision, so events up to it would turn it back."""
+        self.cursor = max(self.cursor, revision)
+        self.proved_revision = max(self.proved_revision, revision)
+        self.proved_at = max(self.proved_at, asked_at)
+
+    @contextmanager
+    def journal(self) -> Iterator[Journal]:
+        """Note the events of this block, so that the content before each can be worked out."""
+        journal: Journal = []
+        self._journals[id(journal)] = journal
+        try:
+            yield journal
+        finally:
+            del self._journals[id(journal)]
 
     async def watch(self, emit: Callable[[Iterable[Batch]], None]) -> None:
         """Never returns: every end of a watch is an error."""
@@ -64,7 +87,7 @@ class Follower:
         create = rpc.WatchCreateRequest(
             key=self.key_range.start, range_end=self.key_range.end, start_revision=self.cursor
         )
-        request, listed, gauge = rpc.WatchRequest(create_request=create), self.cursor, Gauge()
+        request, gauge = rpc.WatchRequest(create_request=create), Gauge()
         async with aclosing(self.connection.stream(self.connection.watch.Watch, request)) as stream:
             async for reply in stream:
                 # A refusal comes with `created` set too, and leaves the stream open.
@@ -72,18 +95,21 @@ class Follower:
                     if reply.compact_revision:
                         raise Compacted("the watch fell behind a compaction")
                     raise from_text(reply.cancel_reason or "etcd cancelled the watch")
-                emit(self._batches(events := reply.events, listed))
+                emit(self.take(events := reply.events))
                 gauge.check(len(events), reply.header.revision - self.cursor, len(self.modified))
 
-    def _batches(self, events: Sequence[Any], listed: int) -> Iterable[Batch]:
+    def take(self, events: Sequence[Any]) -> Iterable[Batch]:
+        """Apply one reply of the watch, and return what it changes in each inner range."""
         batches: dict[KeyRange, Batch] = {}
         for event in events:
             kv = event.kv
             key, revision = kv.key, kv.mod_revision
-            if revision <= listed:
+            if revision <= self.proved_revision:
                 continue
             # Never from the header, which runs ahead of the events during catch-up.
             self.cursor = revision
+            for journal in self._journals.values():
+                journal.append((revision, key, self.modified.get(key, 0)))
             if event.type == rpc.Event.DELETE:
                 record = None
                 self.modified.pop(key, None)
@@ -91,10 +117,10 @@ class Follower:
                 record = Record(key, kv.value, kv.create_revision)
                 self.modified[key] = revision
             for length in self._lengths:
-                for key_range in self._by_start.get(key[:length], ()):
-                    if not key_range.exact or key == key_range.start:
-                        batch = batches.get(key_range) or batches.setdefault(
-                            key_range, Batch(key_range, {}, 0)
-                        )
+                for part in self._by_start.get(key[:length], ()):
+                    if not part.exact or key == part.start:
+                        batch = batches.get(part) or batches.setdefault(part, Batch(part, {}, 0))
                         batch.changes[key], batch.revision = record, revision
+        self.connection.reached(self.cursor)
+        self.heard.set()
         return batches.values()

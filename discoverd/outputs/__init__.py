@@ -1,1 +1,4 @@
-"""Each output knows the hub and the model, never etcd or another output."""
+"""The outputs. None knows etcd or another output.
+
+Each has a `serve(context)`, an async context manager that is listed in `daemon.OUTPUTS`.
+"""

@@ -8,12 +8,13 @@ from aetcd import rpc
 
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error
-from discoverd.etcd.connection import TIMEOUT, Connection
+from discoverd.etcd.connection import Connection
 from discoverd.etcd.endpoints import Endpoints
 from discoverd.etcd.errors import Denied, EtcdError, LeaseLost
 from discoverd.util.backoff import Backoff
 from discoverd.util.tasks import wait_for_event
 
+TIMEOUT = 3.0
 MAX_BEAT = 2.0  # whatever the TTL, a wiped etcd is noticed this soon
 
 log = structlog.get_logger()
@@ -40,7 +41,9 @@ class LeasedKey:
         backoff, ever_written = Backoff(0.1, 1.0), False
         while True:
             try:
-                async with aclosing(await self._endpoints.connect(self._key)) as connection:
+                async with aclosing(
+                    await self._endpoints.connect(self._key, self._report)
+                ) as connection:
                     stored = None  # a restored etcd may hold an older value under the same lease
                     while True:
                         if stored != (value := self._value):
@@ -55,9 +58,7 @@ class LeasedKey:
                     self._lease = 0
                 if isinstance(error, Denied) and not ever_written:
                     raise
-                if str(error) != self.error:
-                    log.warning("registration interrupted; trying again", reason=str(error))
-                self.error = str(error)
+                self._report(str(error))
             await asyncio.sleep(backoff.next())
 
     async def revoke(self) -> None:
@@ -65,21 +66,26 @@ class LeasedKey:
         if not self._lease:
             return
         try:
-            async with aclosing(await self._endpoints.connect(self._key)) as connection:
+            async with aclosing(await self._endpoints.connect(self._key, _give_up)) as connection:
                 with suppress(LeaseLost):
                     request = rpc.LeaseRevokeRequest(ID=self._lease)
-                    await connection.call(connection.lease.LeaseRevoke, request)
+                    await connection.call(connection.lease.LeaseRevoke, request, TIMEOUT)
             self._lease = 0
         except Error as error:
             log.warning("cannot revoke the lease; it will expire", reason=str(error))
 
+    def _report(self, reason: str) -> None:
+        if reason != self.error:
+            log.warning("registration interrupted; trying again", reason=reason)
+        self.error = reason
+
     async def _put(self, connection: Connection, value: bytes) -> None:
         if not self._lease:
             grant = rpc.LeaseGrantRequest(TTL=self._ttl)
-            self._lease = (await connection.call(connection.lease.LeaseGrant, grant)).ID
+            self._lease = (await connection.call(connection.lease.LeaseGrant, grant, TIMEOUT)).ID
         put = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
         self.offered = True
-        await connection.call(connection.kv.Put, put)
+        await connection.call(connection.kv.Put, put, TIMEOUT)
         await self._renew(connection)
         self.error = "etcd has not answered"
 
@@ -94,3 +100,7 @@ class LeasedKey:
                     raise LeaseLost("the lease is gone")
         except TimeoutError:
             raise EtcdError("etcd did not renew the lease in time") from None
+
+
+def _give_up(reason: str) -> None:
+    raise EtcdError(reason)

@@ -11,6 +11,7 @@ import structlog
 from xxhash import xxh3_64_hexdigest
 
 from discoverd.util import files
+from discoverd.v1.replies import StateStatus
 
 T = TypeVar("T")
 
@@ -26,6 +27,9 @@ class Store:
         self.folder = folder
         self.error: str | None = None
         self._writer = ThreadPoolExecutor(1)
+
+    def status(self) -> StateStatus:
+        return StateStatus(str(self.folder), self.error)
 
     def load(self, name: str, kind: type[T]) -> T | None:
         try:

@@ -1,21 +1,30 @@
-"""Retry delays."""
+"""The one retry policy."""
 
 import random
 import time
 
+JITTER = 1.5
+
 
 class Backoff:
-    """Doubles up to a cap, with jitter. Only a quiet spell resets it, so flapping stays slow."""
+    """Delays from `first` to `cap` that double, each up to half as long again by chance.
+
+    Only `reset` or a quiet spell starts them over, so what flaps stays slow.
+    """
 
     def __init__(self, first: float, cap: float) -> None:
-        self._first = self._delay = first
+        self._first = self._step = first
         self._cap = cap
         self._failed_at = 0.0
 
     def next(self) -> float:
         now = time.monotonic()
         if now - self._failed_at > 10 * self._cap:
-            self._delay = self._first
+            self.reset()
         self._failed_at = now
-        delay, self._delay = self._delay, min(self._delay * 2, self._cap)
-        return delay * random.uniform(0.5, 1)
+        step = min(self._step, self._cap / JITTER)
+        self._step = 2 * step
+        return step * random.uniform(1, JITTER)
+
+    def reset(self) -> None:
+        self._step = self._first

@@ -16,9 +16,9 @@ from discoverd import __version__
 from discoverd.errors import Error, Invalid, NotFound, Unavailable, quoted
 from discoverd.util import files
 from discoverd.util.address import parse as parse_address
+from discoverd.v1.methods import OWN_AGENT
 
 DEFAULT_URL = "http://127.0.0.1:7380"
-OWN_AGENT = "discoverd-cli/"  # these commands route no traffic, so drain receipts skip them
 TIMEOUT = 10.0
 POLL = 0.05
 

@@ -2,11 +2,39 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from itertools import count
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
+
+MAX_OVERLAP = 8  # attempts of `hedged`
+
+
+class Supervisor:
+    """Owns background tasks, so that none dies unnoticed or outlives its owner."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._failures: asyncio.Queue[BaseException] = asyncio.Queue()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._ended)
+        return task
+
+    async def failure(self) -> NoReturn:
+        """Wait until a task raises, and raise the same."""
+        raise await self._failures.get()
+
+    async def aclose(self) -> None:
+        await cancel(self._tasks)
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.remove(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._failures.put_nowait(error)
 
 
 async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
@@ -27,6 +55,27 @@ async def race(*work: Awaitable[T]) -> T:
         await cancel(tasks)
 
 
+async def hedged(attempt: Callable[[int], Awaitable[T]], patience: float, cap: float) -> T:
+    """Return, or raise, the first result of `attempt(0)`, `attempt(1)` and so on.
+
+    Each starts when the earlier ones have been silent for `patience`, which doubles up to `cap`.
+    They go on, unlike after a time-out, so this suits a slow peer as well as a lost request.
+    """
+    attempts: list[asyncio.Future[T]] = []
+    try:
+        for number in count():
+            attempts.append(asyncio.ensure_future(attempt(number)))
+            if len(attempts) > MAX_OVERLAP:
+                await cancel([attempts.pop(0)])
+            await asyncio.wait(attempts, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            if done := [each for each in attempts if each.done()]:
+                break
+            patience = max(patience, min(2 * patience, cap))
+        return done[0].result()
+    finally:
+        await cancel(attempts)
+
+
 async def within(timeout: float | None, work: Awaitable[T]) -> T:
     """Before Python 3.12, `asyncio.wait_for` can swallow its caller's cancellation."""
     async with asyncio.timeout(timeout):
@@ -41,5 +90,5 @@ async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:
 
 
 def jittered(seconds: float) -> float:
-    """Up to a quarter less, so that daemons drift apart and stated periods still hold."""
-    return seconds * random.uniform(0.75, 1)
+    """Up to a sixth less, so that daemons drift apart and stated periods still hold."""
+    return seconds * random.uniform(5 / 6, 1)

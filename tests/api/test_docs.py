@@ -22,7 +22,7 @@ def blocks(language):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").rglob("*.toml")), ids=lambda p: p.name)
 def test_each_shipped_config_loads(path):
-    assert daemon.check(Sources(config=path))[0].services
+    assert daemon.check(Sources(config=path)).services
 
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: text.split()[0])

@@ -150,7 +150,7 @@ def test_shell_completion_offers_service_names(serve):
     ("module", "unwanted"),
     [
         ("discoverd.cli", ("grpc", "aiohttp", "msgspec", "asyncio")),
-        ("discoverd.client", ("aetcd", "aiohttp", "discoverd.hub", "discoverd.model", "envoy")),
+        ("discoverd.client", ("aetcd", "aiohttp", "discoverd.catalog", "discoverd.model", "envoy")),
     ],
 )
 def test_light_entry_points_do_not_import_the_server(module, unwanted):

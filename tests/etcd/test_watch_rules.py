@@ -14,6 +14,7 @@ from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Compacted, Denied, EtcdError
 from discoverd.etcd.follower import Follower
 from discoverd.model import KeyRange
+from discoverd.util.clock import Clock
 
 KEYS = KeyRange(b"svc/")
 PATIENCE = 30
@@ -27,7 +28,7 @@ class Enough(Exception):
 async def following(address, key_range=KEYS, **config):
     async with aclosing(Connection(f"http://{address}", EtcdConfig(**config))) as connection:
         await connection.login()
-        yield Follower(connection, key_range, [key_range])
+        yield Follower(connection, key_range, [key_range], Clock())
 
 
 async def listed(follower):

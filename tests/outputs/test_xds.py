@@ -26,9 +26,9 @@ def test_only_changed_assignments_are_sent_and_ready_beats_draining(etcd, serve)
     ads = Ads(daemon)
     ads.ask(EDS, "web", "web@2.0.0", "api")
     first = ads.answer(ads.next())
-    assert assignments(first) == {"api": [], "web": [-1], "web@2.0.0": []}
+    assert assignments(first) == {"api": [], "web": [(1, "DRAINING")], "web@2.0.0": []}
     etcd.put("svc/web/2", session("127.0.0.1:1"))
-    assert assignments(ads.answer(ads.next())) == {"web": [1]}
+    assert assignments(ads.answer(ads.next())) == {"web": [(1, "HEALTHY")]}
     daemon.synced(etcd.delete("svc/web/2"))
     other = Ads(serve(WEB + API))
     other.ask(EDS, "api", "web", "web@2.0.0")
@@ -42,7 +42,7 @@ def test_a_nack_shows_and_is_answered_only_by_something_new(etcd, serve):
     ads.answer(ads.next(), error="I do not like it")
     settles(lambda: daemon.status()["xds"]["clients"][0]["eds"]["nack"], "I do not like it")
     etcd.put("svc/web/1", session("127.0.0.1:1"))
-    assert assignments(ads.answer(ads.next())) == {"api": [], "web": [1]}
+    assert assignments(ads.answer(ads.next())) == {"api": [], "web": [(1, "HEALTHY")]}
     settles(lambda: daemon.status()["xds"]["clients"][0]["eds"]["acks"], 1)
     assert daemon.metric("discoverd_xds_nacks_total") == 1
 

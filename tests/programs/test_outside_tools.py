@@ -3,8 +3,6 @@
 import json
 import re
 
-from discoverd.outputs.http.files import FILES
-from discoverd.outputs.http.routes import ROUTES
 from tests.support.daemon import WEB
 from tests.support.etcd import session
 from tests.support.system import ROOT, program, run, settles
@@ -56,12 +54,6 @@ def test_the_api_keeps_to_its_description(etcd, serve, tmp_path):
     etcd.put("svc/web/1", session("127.0.0.1:8001", ServerLabels={"a": "b"}))
     etcd.load({"svc/web/2": "{", "svc/web/3": session("127.0.0.1:8003", Stopping=True)})
     daemon = serve(WEB + '[hooks.h]\nservice = "web"\ncommand = ["false"]')
-    description = daemon.get("/openapi.json").json
-    described = {
-        path: {p["$ref"].rpartition("/")[2] for p in item["get"].get("parameters", ())} - {"name"}
-        for path, item in description["paths"].items()
-    }
-    assert described == {path: set(route[1]) for path, route in ROUTES.items() if path not in FILES}
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "web"')
     # Versions and durations have more rules than a schema can state, so some valid data gets a 400.
     options = "--exclude-checks=positive_data_acceptance", "--exclude-path-regex=events"

@@ -2,14 +2,15 @@
 
 import queue
 
+from envoy.config.core.v3.health_check_pb2 import HealthStatus
 from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
 from envoy.service.discovery.v3.ads_pb2_grpc import AggregatedDiscoveryServiceStub
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
 
-from tests.support.daemon import Feed
+from tests.support.daemon import Incoming
 
 
-class Ads(Feed):
+class Ads(Incoming):
     def __init__(self, daemon, node="tester"):
         self._node, self._requests, self._names = node, queue.Queue(), {}
         stub = AggregatedDiscoveryServiceStub(daemon.channel)
@@ -36,12 +37,12 @@ class Ads(Feed):
 
 
 def assignments(response):
-    """Each cluster's ports, negative where they drain."""
+    """Each cluster's ports, and the health of each."""
     found = {}
     for resource in response.resources:
         assignment = ClusterLoadAssignment.FromString(resource.value)
         found[assignment.cluster_name] = [
-            each.endpoint.address.socket_address.port_value * (1 if each.health_status == 1 else -1)
+            (each.endpoint.address.socket_address.port_value, HealthStatus.Name(each.health_status))
             for locality in assignment.endpoints
             for each in locality.lb_endpoints
         ]

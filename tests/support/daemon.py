@@ -32,7 +32,7 @@ def fetch(address, path, headers=None, method="GET", timeout=60):
     )
 
 
-class Feed:
+class Incoming:
     """Reads a stream in a thread, so that a test can wait for the next item."""
 
     def __init__(self, items, close):
@@ -161,7 +161,7 @@ class Daemon:
             with suppress(OSError):
                 sock.shutdown(socket.SHUT_RDWR)
 
-        return Feed(items(), close)
+        return Incoming(items(), close)
 
     def grpc_get(self, service="web", **filters):
         call = self.channel.unary_unary(
@@ -175,4 +175,4 @@ class Daemon:
         )
         request = wire.WatchRequest(selectors=selectors or [{"service": "web"}], deltas=deltas)
         call = start(request, wait_for_ready=True)
-        return Feed(call, call.cancel)
+        return Incoming(call, call.cancel)

@@ -3,12 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from discoverd.catalog import members
-from discoverd.catalog.clock import Clock
-from discoverd.catalog.service import Service
+from discoverd.catalog.counter import VersionCounter
 from discoverd.config.filters import Filter
-from discoverd.config.schema import ServiceConfig
 from discoverd.model import Record
-from tests.support.etcd import session
+from tests.support.catalog import FakeClock, catalog_of, finish, record, snapshot
 
 FILTERS = Filter.of(min_version="2.0.0"), Filter.of(labels=[("z", "a")]), Filter.of(record=True)
 
@@ -18,18 +16,15 @@ def small_pages(monkeypatch):
     monkeypatch.setattr(members, "PAGE", 4)
 
 
-def record(name, address="127.0.0.2:1", created=1, **fields):
-    return Record(f"s/{name}".encode(), session(address, **fields).encode(), created)
-
-
 def relist(service, records, revision=1, hold=False):
-    for _ in service.replace(sorted(records, key=lambda r: r.key), revision, hold):
-        pass
+    """A list from another cluster is a wipe."""
+    cluster = (service.freshness.cluster or 1) + hold
+    finish(service.replace(snapshot(catalog_of(), records, revision, cluster), hold=30))
     return service
 
 
-def listed(records, **config):
-    return relist(Service("s", ServiceConfig(prefix="s", **config), Clock()), records)
+def listed(records, **settings):
+    return relist(catalog_of(**settings).services["s"], records)
 
 
 def shown(service):
@@ -75,8 +70,8 @@ def test_incremental_views_equal_views_built_from_scratch(pick, steps):
             relist(service, (etcd := changes).values(), revision, hold=kind == "wipe")
         held = [each for each in service.table.records.values() if each.held]
         assert {k: r for k, r in service.table.records.items() if not r.held} == etcd
-        scratch = Service("s", service.config, Clock())
-        list(scratch.rebuild([*held, *etcd.values()], revision))
+        scratch = listed([], **config)
+        scratch.apply({each.key: each for each in [*held, *etcd.values()]}, revision)
         for view, fresh in zip(
             views, [scratch.whole, *map(scratch.add_view, FILTERS)], strict=True
         ):
@@ -88,7 +83,7 @@ def test_incremental_views_equal_views_built_from_scratch(pick, steps):
 
 
 def test_the_digest_of_known_content_is_fixed():
-    assert listed([record(1)]).whole.digest == "60a07fc99cdf671c9eda1b516fedf4e3"
+    assert listed([record(1, "a:1")]).whole.digest == "60a07fc99cdf671c9eda1b516fedf4e3"
 
 
 def test_a_bad_value_over_a_good_one_removes_the_instance():
@@ -121,7 +116,9 @@ def test_a_held_leader_never_beats_a_live_one():
 
 def test_readers_see_nothing_of_a_long_list_until_it_ends():
     service = listed([record("old")])
-    work = service.replace([record(f"{n:05}") for n in range(3000)], 2, hold=False)
+    work = service.replace(
+        snapshot(catalog_of(), [record(f"{n:05}") for n in range(3000)], 2), hold=0
+    )
     late = None
     for _ in work:
         assert shown(service) == [("s/old", False)]
@@ -130,6 +127,4 @@ def test_readers_see_nothing_of_a_long_list_until_it_ends():
 
 
 def test_versions_rise_when_the_clock_falls():
-    clock = Clock()
-    clock.last = future = 2**60
-    assert clock.tick() == future + 1
+    assert VersionCounter(FakeClock(), last=2**60).next() == 2**60 + 1

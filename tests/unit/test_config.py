@@ -28,7 +28,7 @@ def load(tmp_path):
     def load(text, **flags):
         path = tmp_path / "discoverd.toml"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return daemon.check(Sources(config=path, **flags))[0]
+        return daemon.check(Sources(config=path, **flags))
 
     return load
 

@@ -9,52 +9,67 @@ from typing import Any
 
 import dns.exception
 import dns.message
+import structlog
 from dns import flags, opcode, rcode
 
-from discoverd.catalog.service import Service
-from discoverd.hub.context import Context
+from discoverd.catalog.service import Update
+from discoverd.catalog.view import View
 from discoverd.outputs import listeners
+from discoverd.outputs.context import Context
+from discoverd.outputs.descriptors import close_oldest
+from discoverd.outputs.dns.udp import Receive, Send, receiver_and_sender
 from discoverd.outputs.dns.wire import Answer, Replies, bare_reply
 from discoverd.outputs.dns.zone import Zone
-from discoverd.util import tasks
 
 CACHE_BYTES = 8 << 20
 MAX_QUERY = 1232  # real queries stay under 400 bytes
-MAX_BUSY = 2000  # queries being worked on, and TCP connections; past this they are dropped
+MAX_BUSY = 2000  # datagrams being worked on; past this they are dropped
+MAX_CONNECTIONS = 2000  # past this, those that have been idle longest are closed
 BURST = 64  # datagrams read before other work gets a turn
 TCP_IDLE = 30.0
+
+log = structlog.get_logger()
 
 
 class _Server:
     def __init__(self, context: Context) -> None:
-        self.busy: set[asyncio.Future[Any]] = set()
+        self._supervisor, self._descriptors = context.supervisor, context.descriptors
+        self._busy = 0
+        self._connections: dict[asyncio.WriteTransport, None] = {}  # the longest idle first
         self._zone = Zone(context)
         # By transport, then by the query without its id.
         self._cached: tuple[dict[bytes, Iterator[bytes]], ...] = ({}, {})
-        self._keys: dict[Service, list[tuple[bool, bytes]]] = {}
+        self._keys: dict[View, list[tuple[bool, bytes]]] = {}
         self._cached_bytes = 0
-        context.hub.listeners.append(self._invalidate)
+        context.catalog.listen(self._updated)
+        context.router.listen(self._invalidate)
+        context.descriptors.watch("dns", lambda: list(self._connections))
 
-    def on_datagrams(self, udp: socket.socket) -> None:
-        cached, receive, send = self._cached[False].get, udp.recvfrom, udp.sendto
+    def on_datagrams(self, receive: Receive, send: Send) -> None:
+        cached = self._cached[False].get
         with suppress(OSError):  # most often: no more to read
             for _ in range(BURST):
                 packet, peer = receive(MAX_QUERY)
                 if replies := cached(packet[2:]):
                     send(packet[:2] + next(replies), peer)
-                elif len(self.busy) < MAX_BUSY:
-                    self._track(asyncio.create_task(self._on_datagram(udp, packet, peer)))
+                elif self._busy < MAX_BUSY:
+                    self._busy += 1
+                    self._supervisor.spawn(self._on_datagram(send, packet, peer))
 
-    async def _on_datagram(self, udp: socket.socket, packet: bytes, peer: Any) -> None:
+    async def _on_datagram(self, send: Send, packet: bytes, peer: Any) -> None:
         if reply := await self._reply(packet, tcp=False):
             with suppress(OSError):
-                udp.sendto(reply, peer)
+                send(reply, peer)
+        self._busy -= 1
 
     def on_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self.busy) < MAX_BUSY:
-            self._track(asyncio.create_task(self._converse(reader, writer)))
-        else:
-            writer.close()
+        self._connections[writer.transport] = None
+        self._descriptors.accepted(writer.transport)
+        if len(self._connections) > MAX_CONNECTIONS:
+            closed = close_oldest(list(self._connections))
+            log.warning("too many DNS connections; closing idle ones", closed=closed)
+            self._connections = {each: None for each in self._connections if not each.is_closing()}
+        self._supervisor.spawn(self._converse(reader, writer))
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, asyncio.IncompleteReadError), closing(writer):
@@ -62,15 +77,14 @@ class _Server:
                 async with asyncio.timeout(TCP_IDLE):
                     size = int.from_bytes(await reader.readexactly(2))
                     packet = await reader.readexactly(size) if size <= MAX_QUERY else b""
-                    if not (reply := await self._reply(packet, tcp=True)):
-                        return
+                    reply = await self._reply(packet, tcp=True)
+                    if not reply or writer.is_closing():
+                        break
+                    self._connections[writer.transport] = self._connections.pop(writer.transport)
                     writer.write(len(reply).to_bytes(2) + reply)
                     await writer.drain()
                 await asyncio.sleep(0)  # a pipelining client never makes the reads wait
-
-    def _track(self, task: asyncio.Future[Any]) -> None:
-        self.busy.add(task)
-        task.add_done_callback(self.busy.discard)
+        self._connections.pop(writer.transport, None)
 
     async def _reply(self, packet: bytes, tcp: bool) -> bytes | None:
         if known := self._cached[tcp].get(packet[2:]):
@@ -78,6 +92,13 @@ class _Server:
         # Answering an answer could start a loop between two servers.
         if len(packet) < 12 or int.from_bytes(packet[2:4]) & flags.QR:
             return None
+        try:
+            return await self._answer(packet, tcp)
+        except Exception:  # anyone can send a packet, so none may end the daemon
+            log.exception("DNS query failed")
+            return bare_reply(packet, rcode.SERVFAIL)
+
+    async def _answer(self, packet: bytes, tcp: bool) -> bytes:
         try:
             query = dns.message.from_wire(packet)
         except (dns.exception.DNSException, ValueError):
@@ -87,24 +108,28 @@ class _Server:
         if len(query.question) != 1:
             return bare_reply(packet, rcode.FORMERR)
         if query.edns > 0:
-            answer, service = Answer(rcode.BADVERS), None
+            answer, view = Answer(rcode.BADVERS), None
         else:
             asked = query.question[0]
-            answer, service = await self._zone.answer(asked.name, asked.rdtype, asked.rdclass)
+            answer, view = await self._zone.answer(asked.name, asked.rdtype, asked.rdclass)
         replies = Replies(query, answer, tcp)
         endless = cycle(replies)
-        if service is not None:
+        if view is not None:
             self._cached_bytes += replies.bytes + 1000
             if self._cached_bytes > CACHE_BYTES:
                 self._cached_bytes = 0
                 for each in list(self._keys):
                     self._invalidate(each)
             self._cached[tcp][packet[2:]] = endless
-            self._keys.setdefault(service, []).append((tcp, packet[2:]))
+            self._keys.setdefault(view, []).append((tcp, packet[2:]))
         return packet[:2] + next(endless)
 
-    def _invalidate(self, service: Service) -> None:
-        for tcp, key in self._keys.pop(service, ()):
+    def _updated(self, update: Update) -> None:
+        if update.service.whole in update.views:
+            self._invalidate(update.service.whole)
+
+    def _invalidate(self, view: View) -> None:
+        for tcp, key in self._keys.pop(view, ()):
             self._cached[tcp].pop(key, None)
 
 
@@ -118,8 +143,9 @@ async def serve(context: Context, where: str) -> AsyncIterator[None]:
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
             udp.bind(tcp.getsockname())
         udp.setblocking(False)
-        stack.push_async_callback(tasks.cancel, server.busy)
-        stack.callback((await asyncio.start_server(server.on_connection, sock=tcp)).close)
-        loop.add_reader(udp, server.on_datagrams, udp)
+        stack.callback(
+            (await asyncio.start_server(server.on_connection, sock=tcp, backlog=1024)).close
+        )
+        loop.add_reader(udp, server.on_datagrams, *receiver_and_sender(udp))
         stack.callback(loop.remove_reader, udp)
         yield

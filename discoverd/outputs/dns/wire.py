@@ -53,12 +53,13 @@ class Replies:
             "!HH", asked.rdtype, asked.rdclass
         )
         self._answer = answer
-        self._flags = flags.QR | (query.flags & flags.RD) | (answer.code & 0xF)
+        self._flags = flags.QR | (query.flags & (flags.RD | flags.CD)) | (answer.code & 0xF)
         if answer.code in (rcode.NOERROR, rcode.NXDOMAIN):
             self._flags |= flags.AA
         self._opt = b""
         if query.edns >= 0:
-            self._opt = struct.pack("!BHHBBHH", 0, rdatatype.OPT, 4096, answer.code >> 4, 0, 0, 0)
+            code, dnssec_ok = answer.code >> 4, query.ednsflags & flags.DO  # RFC 3225 echoes it
+            self._opt = struct.pack("!BHHBBHH", 0, rdatatype.OPT, 4096, code, 0, dnssec_ok, 0)
         limit = TCP_SIZE if tcp else min(max(query.payload if self._opt else 0, 512), MAX_UDP_SIZE)
         fixed = 12 + len(self._question) + len(answer.authority) + len(self._opt)
         self._room = limit - fixed

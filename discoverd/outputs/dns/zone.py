@@ -2,24 +2,26 @@
 
 NAME.discoverd.            A and AAAA
 _NAME._tcp.discoverd.      SRV
+_ANY._tcp.NAME.discoverd.  the same, as nginx and Kubernetes spell it
 HEX-PORT.NAME.discoverd.   the A or AAAA of one SRV target
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import lru_cache
 from ipaddress import ip_address
+from itertools import chain
 
 import dns.name
 import dns.rdata
 from dns import rcode, rdataclass, rdatatype
 from dns.rdatatype import RdataType
 
-from discoverd.catalog.service import Service
+from discoverd.catalog.view import View
 from discoverd.errors import Error
-from discoverd.hub.context import Context
-from discoverd.hub.endpoints import Endpoint
+from discoverd.outputs.context import Context
 from discoverd.outputs.dns.wire import QUESTION, TTL, Answer, Entry, record
+from discoverd.routing.routes import Endpoint, Routes
 from discoverd.util import address
 
 ORIGIN = dns.name.from_text("discoverd.")
@@ -42,8 +44,8 @@ class Zone:
 
     async def answer(
         self, name: dns.name.Name, kind: RdataType, klass: int
-    ) -> tuple[Answer, Service | None]:
-        """Return the answer, and the service with whose set it stands or falls."""
+    ) -> tuple[Answer, View | None]:
+        """Return the answer, and the view with whose routes it stands or falls."""
         transfer = kind in (rdatatype.AXFR, rdatatype.IXFR)
         if (
             not name.is_subdomain(ORIGIN)
@@ -54,55 +56,62 @@ class Zone:
         text = name.relativize(ORIGIN).to_text().lower()
         if text == "@" and kind == rdatatype.SOA:
             return Answer(rcode.NOERROR, 1, lambda _: Entry(_SOA)), None
-        services = {name.lower(): each for name, each in self._context.hub.services.items()}
-        service: Service | None
-        if text in services:
-            service, label = services[text], ""
-        elif text.startswith("_") and text.endswith("._tcp"):
-            service, label = services.get(text[1:-5]), "_"
-        else:
-            label, _, rest = text.partition(".")
-            service = services.get(rest) if "-" in label else None
-        if service is None:
+        services = {name.lower(): each for name, each in self._context.catalog.services.items()}
+        found = [(label, services[owner]) for label, owner in _readings(text) if owner in services]
+        if not found:
             # A name with names below it exists: NXDOMAIN would tell resolvers that they do not.
-            below = (f"{name} _{name}._tcp " for name in services)
-            return (
-                _NO_DATA if text == "@" or any(f".{text} " in b for b in below) else _NO_NAME
-            ), None
+            below = (f"._tcp.{name} _{name}._tcp " for name in services)
+            exists = text == "@" or any(f".{text} " in names for names in below)
+            return _NO_DATA if exists else _NO_NAME, None
+        label, service = found[0]
+        await self._context.router.settle(service.whole)
         try:
-            endpoints = await self._context.resolver.endpoints(service.whole)
+            routes = self._context.router.resolved(service.whole)
         except Error:
             return Answer(rcode.SERVFAIL), None
-        return _about(service, endpoints.ready, label, kind), service
+        return _about(service.name, routes, label, kind), service.whole
 
 
-def _about(service: Service, ready: dict[str, Endpoint], label: str, kind: RdataType) -> Answer:
-    """`label` is "" for the service's own name, "_" for its SRV name, or a target's."""
+def _readings(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the service that a name may be of, after "" for its own, "_" for SRV, or a target."""
+    yield "", text
+    if text.startswith("_") and text.endswith("._tcp"):
+        yield "_", text[1:-5]
+    label, _, rest = text.partition(".")
+    if label.startswith("_") and rest.startswith("_tcp."):
+        yield "_", rest[5:]
+    if "-" in label:
+        yield label, rest
+
+
+def _about(service: str, routes: Routes, label: str, kind: RdataType) -> Answer:
     if label == "_":
         if kind not in (rdatatype.SRV, rdatatype.ANY):
             return _NO_DATA
-        parent = dns.name.from_text(service.name.lower(), ORIGIN).to_wire() or b""
-        targets = service.whole.memo((Zone, label), lambda: list(ready))
-        if not targets:
+        parent = dns.name.from_text(service.lower(), ORIGIN).to_wire() or b""
+        if not (targets := routes.cache.get(Routes.ready, routes)):
             return Answer(rcode.NOERROR, 1, lambda _: _PLACEHOLDER)
-        return Answer(rcode.NOERROR, len(targets), lambda n: _srv(parent, targets[n]))
-
-    def addresses(endpoints: Iterable[Endpoint]) -> list[str]:
-        ips = dict.fromkeys([each.ip for each in endpoints])
-        return [ip for ip in ips if kind in (_kind(ip), rdatatype.ANY)]
-
+        return Answer(rcode.NOERROR, len(targets), lambda n: _srv(parent, targets[n].address))
     if not label:
-        is_address = kind in (rdatatype.A, rdatatype.AAAA, rdatatype.ANY)
-        ips = (
-            service.whole.memo((Zone, kind), lambda: addresses(ready.values()))
-            if is_address
-            else []
-        )
-    elif target := ready.get(_target_address(label)):
-        ips = addresses([target])
+        ips = routes.cache.get(_ips, routes).get(kind, [])
+    elif (target := routes.by_address.get(_target_address(label))) and target.ready:
+        ips = _by_kind(_page_ips([target])).get(kind, [])
     else:
         return _NO_NAME
     return Answer(rcode.NOERROR, len(ips), lambda n: _address(ips[n])) if ips else _NO_DATA
+
+
+def _ips(routes: Routes) -> dict[RdataType, list[str]]:
+    return _by_kind(list(dict.fromkeys(chain.from_iterable(routes.render(_page_ips)))))
+
+
+def _page_ips(endpoints: list[Endpoint]) -> list[str]:
+    return [address.split(each.address)[0] for each in endpoints if each.ready]
+
+
+def _by_kind(ips: list[str]) -> dict[RdataType, list[str]]:
+    four, six = [ip for ip in ips if ":" not in ip], [ip for ip in ips if ":" in ip]
+    return {rdatatype.A: four, rdatatype.AAAA: six, rdatatype.ANY: ips}
 
 
 def _kind(ip: str) -> RdataType:

@@ -6,12 +6,11 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from discoverd.catalog.view import View
-from discoverd.config.filters import Filter
-from discoverd.errors import Error, Invalid, NotFound
-from discoverd.hub import sets
-from discoverd.hub.context import Context
-from discoverd.hub.receipts import describe
-from discoverd.hub.watcher import Watcher
+from discoverd.config.filters import NO_FILTER, Filter
+from discoverd.delivery.consumers import describe
+from discoverd.delivery.subscription import Kind, Subscription
+from discoverd.errors import Error, Invalid
+from discoverd.outputs.context import Context
 from discoverd.outputs.grpc import messages
 from discoverd.outputs.grpc_calls import Call, Methods, abort, caller, streaming
 from discoverd.util import durations
@@ -25,7 +24,7 @@ class Discovery:
     """Its methods take and give bytes, so a repeated `Get` decodes and encodes nothing."""
 
     def __init__(self, context: Context) -> None:
-        self._hub, self._receipts = context.hub, context.receipts
+        self._catalog, self._consumers = context.catalog, context.consumers
 
     def methods(self) -> Methods:
         return {
@@ -34,19 +33,19 @@ class Discovery:
         }
 
     async def _get(self, request: bytes, call: Call) -> bytes:
-        hub, view = self._hub, None
+        catalog, view = self._catalog, None
         try:
             name, filter_, max_stale = _selected(request)
-            view = hub.service(name).whole
-            view = hub.view(name, filter_)
-            hub.require(view, max_stale)
+            view = catalog.service(name).whole
+            if filter_ != NO_FILTER:
+                view = catalog.view(name, filter_)
+            stale = view.require(now := catalog.clock.now(), max_stale)
         except Error as error:
             if view:
-                self._receipts.polled(*caller(call), view, None)
+                self._consumers.polled(*caller(call), view, False)
             await abort(call, error)
-        self._receipts.polled(*caller(call), view, hub.clock.last)
-        encoded = hub.cached(view, messages.whole_set)
-        return encoded + messages.age(hub, view) if view.service.stale else encoded
+        self._consumers.polled(*caller(call), view, True)
+        return messages.whole_set(view, now) if stale else view.cache.get(messages.whole_set, view)
 
     async def _watch(self, request: WatchRequest, call: Call) -> None:
         async with streaming(call):
@@ -55,35 +54,27 @@ class Discovery:
             selected = [_selected(selector.SerializeToString()) for selector in request.selectors]
             if any(max_stale is not None for _, _, max_stale in selected):
                 raise Invalid("max_stale applies to Get only; a watched set carries its age")
-            watcher = Watcher("grpc", describe(*caller(call)), deltas=request.deltas)
-            try:
-                self._hub.watch(watcher, (self._hub.view(*each[:2]) for each in selected))
+            kind = Kind("grpc", deltas=request.deltas, strict=True)
+            with self._consumers.subscribe(kind, describe(*caller(call))) as subscription:
+                subscription.follow(self._catalog.view(*each[:2]) for each in selected)
                 await call.send_initial_metadata(())
-                await self._stream(watcher, call)
-            finally:
-                self._hub.unwatch(watcher)
+                await _stream(subscription, call)
 
-    async def _stream(self, watcher: Watcher, call: Call) -> None:
-        selectors: dict[View, list[int]] = {}
-        for index, view in enumerate(watcher.views):
-            selectors.setdefault(view, []).append(index)
-            watcher.mark(view, None)
-        sent: dict[View, tuple[str, bool]] = {}
-        while not watcher.ended:
-            dirty = await watcher.wait()
-            stamp, parts = self._hub.clock.last, []
-            for view, keys in dirty.items():
-                if view.closed:
-                    raise NotFound(f"service {view.service.name!r} is no longer configured")
-                if view in sent and sets.withdrawn(view):
-                    self._hub.require(view)
-                if view.digest and sent.get(view) != sets.identity(view):
-                    sent[view] = sets.identity(view)
-                    for index in selectors[view]:
-                        parts += messages.update(self._hub, view, index, keys)
-            for message in messages.batch(parts) if parts else ():
-                await call.write(message)
-            watcher.has = stamp
+
+async def _stream(subscription: Subscription, call: Call) -> None:
+    selectors: dict[View, list[int]] = {}
+    for index, view in enumerate(subscription.views):
+        selectors.setdefault(view, []).append(index)
+    while delivery := await subscription.next():
+        parts = [
+            part
+            for view, keys in delivery.views.items()
+            for index in selectors[view]
+            for part in messages.update(view, delivery.at, index, keys)
+        ]
+        for message in messages.batch(parts):
+            await call.write(message)
+        subscription.acknowledge(delivery)
 
 
 @lru_cache(maxsize=4096)

@@ -1,12 +1,12 @@
 """Encodes address sets as protobuf. Messages are joined as bytes, so no page is encoded twice."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+import msgspec
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from discoverd.catalog.view import View
-from discoverd.hub import sets
-from discoverd.hub.hub import Hub
 from discoverd.model import Instance
 from discoverd.v1.discovery_pb2 import AddressSet, WatchResponse
 
@@ -14,27 +14,21 @@ MAX_MESSAGE = 3 << 20  # under a stock client's 4 MiB, with room for headers
 _MORE = WatchResponse(more=True).SerializeToString()
 
 
-def whole_set(view: View) -> bytes:
-    """The set without its age."""
-    return b"".join([AddressSet(**sets.header(view)).SerializeToString(), *_pieces(view)])
+def whole_set(view: View, now: float | None = None) -> bytes:
+    return b"".join([_header(view, now).SerializeToString(), *view.cache.get(_pieces, view)])
 
 
-def age(hub: Hub, view: View) -> bytes:
-    return AddressSet(**sets.age(hub, view)).SerializeToString()
-
-
-def update(hub: Hub, view: View, selector: int, keys: set[bytes] | None) -> list[bytes]:
+def update(view: View, now: float, selector: int, keys: set[bytes] | None) -> list[bytes]:
     """One watched set, or with `keys` its delta, in as many parts as its size needs."""
     if keys is None:
-        pieces = hub.cached(view, _pieces)
+        pieces = view.cache.get(_pieces, view)
     else:
         found = {key: view.members.get(key) for key in sorted(keys)}
         pieces = _encode([instance for instance in found.values() if instance])
         removed = [key.decode() for key, instance in found.items() if not instance]
         pieces += [AddressSet(removed=[key]).SerializeToString() for key in removed]
-    head = sets.header(view) | sets.age(hub, view)
     return [
-        AddressSet(**head, selector=selector, delta=keys is not None or n > 0).SerializeToString()
+        _header(view, now, selector=selector, delta=keys is not None or n > 0).SerializeToString()
         + part
         for n, part in enumerate(_pack(pieces))
     ]
@@ -45,6 +39,10 @@ def batch(parts: Iterable[bytes]) -> list[bytes]:
     # `sets` is field 1, and so is a BytesValue's content.
     *first, last = _pack(BytesValue(value=part).SerializeToString() for part in parts)
     return [*(message + _MORE for message in first), last]
+
+
+def _header(view: View, now: float | None, **more: Any) -> AddressSet:
+    return AddressSet(**msgspec.to_builtins(view.header(now)), **more)
 
 
 def _pieces(view: View) -> list[bytes]:

@@ -9,12 +9,12 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from discoverd.catalog.catalog import Catalog
 from discoverd.config.schema import ListenConfig
-from discoverd.hub.context import Context
-from discoverd.hub.hub import Hub
 from discoverd.outputs import listeners
+from discoverd.outputs.context import Context
 from discoverd.outputs.grpc.discovery import Discovery
-from discoverd.outputs.grpc_calls import Call, Methods
+from discoverd.outputs.grpc_calls import Call
 from discoverd.util import files, tasks
 from discoverd.v1.methods import SERVICE
 
@@ -26,6 +26,9 @@ _OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.keepalive_permit_without_calls", 1),
+    # Connections that do nothing must not keep others out. A client redials at its next call.
+    ("grpc.server_handshake_timeout_ms", 10_000),
+    ("grpc.max_connection_idle_ms", 15_000),
     # Thousands of watchers reconnect together after a restart.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
@@ -33,13 +36,12 @@ _OPTIONS = [
 
 
 @asynccontextmanager
-async def serve(
-    context: Context, config: ListenConfig, others: dict[str, Methods]
-) -> AsyncIterator[None]:
-    """`others` are further services for the same port."""
+async def serve(context: Context) -> AsyncIterator[None]:
+    config = context.config.listen
     guards = [_TokenGuard(listeners.Token(config.token_file))] if config.token_file else []
-    server = grpc.aio.server(options=_OPTIONS, interceptors=guards)
-    for name, methods in {SERVICE: Discovery(context).methods(), **others}.items():
+    options = [*_OPTIONS, ("grpc.max_allowed_incoming_connections", context.descriptors.budget)]
+    server = grpc.aio.server(options=options, interceptors=guards)
+    for name, methods in {SERVICE: Discovery(context).methods(), **context.grpc_services}.items():
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -48,7 +50,7 @@ async def serve(
     )
     with listeners.binding("gRPC", config.grpc):
         _bind(server, config)
-    reporter = asyncio.create_task(_report_health(context.hub, checks))
+    reporter = context.supervisor.spawn(_report_health(context.catalog, checks))
     await server.start()
     try:
         yield
@@ -76,13 +78,13 @@ def _bind(server: grpc.aio.Server, config: ListenConfig) -> None:
         raise OSError("the address cannot be bound") from None
 
 
-async def _report_health(hub: Hub, checks: Any) -> None:
+async def _report_health(catalog: Catalog, checks: Any) -> None:
     """SERVING means what a 200 from /readyz means."""
     changed, reported = asyncio.Event(), None
-    hub.listeners.append(lambda service: None if reported and service.known else changed.set())
+    catalog.listen(lambda _update: None if catalog.ready == reported else changed.set())
     while True:
-        if hub.ready != reported:
-            reported = hub.ready
+        if catalog.ready != reported:
+            reported = catalog.ready
             statuses = health_pb2.HealthCheckResponse
             for name in ("", SERVICE):
                 await checks.set(name, statuses.SERVING if reported else statuses.NOT_SERVING)

@@ -4,45 +4,44 @@ import asyncio
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 import structlog
 from xxhash import xxh3_64_hexdigest
 
+from discoverd.catalog.freshness import Source
 from discoverd.catalog.view import View
 from discoverd.config.schema import HookConfig
+from discoverd.delivery.subscription import Kind, Subscription
 from discoverd.errors import Error, Unavailable
-from discoverd.hub import sets
-from discoverd.hub.context import Context
-from discoverd.hub.watcher import Watcher
+from discoverd.outputs.context import Context
 from discoverd.outputs.hooks import command
 from discoverd.outputs.hooks.ledger import Ledger
-from discoverd.state.store import Store
 from discoverd.util import files
+from discoverd.util.backoff import Backoff
 from discoverd.util.tasks import wait_for_event
+from discoverd.v1.replies import HookStatus
 
 if TYPE_CHECKING:
     from discoverd.outputs.hooks.template import Template
 
-FIRST_RETRY = 1.0
-LAST_RETRY = 30.0
+HOOK = Kind("hook", routes=True, limited=False)
 
 log = structlog.get_logger()
 
 
 class Hook:
-    def __init__(
-        self, name: str, config: HookConfig, context: Context, store: Store, folder: Path
-    ) -> None:
+    def __init__(self, name: str, config: HookConfig, context: Context) -> None:
         self.config = config
-        self._name, self._context, self._store, self._folder = name, context, store, folder
+        self._name, self._context = name, context
+        self._store, self._folder = context.store, context.folder
         # One that feeds another service or file has been told nothing yet.
         self._file = f"hook-{name}-{xxh3_64_hexdigest(f'{config.service} {config.path}'.encode())}"
         self._ledger = Ledger()
         self._template: Template | None = None
-        self._watcher = Watcher("hook", name, resolves=True)
+        self._view = context.catalog.view(config.service)
+        self._subscription: Subscription | None = None
         self._retry = asyncio.Event()
         self._error: str | None = None
         self._runs = self._failures = 0
@@ -51,57 +50,57 @@ class Hook:
         """Take a newly loaded template, and reconcile or retry at once."""
         self._template = template
         self._retry.set()
-        self._watcher.wake()
+        if self._subscription:
+            self._subscription.wake()
 
-    def status(self) -> dict[str, Any]:
-        view = self._context.hub.view(self.config.service)
-        idle = "applied" if view.digest and self._watcher.has >= view.changed_at else "waiting"
-        return {
-            "service": self.config.service,
-            "state": "failing" if self._error else "running" if self._ledger.owed else idle,
-            "error": self._error,
-            "runs": self._runs,
-            "failures": self._failures,
-        }
+    def status(self) -> HookStatus:
+        view, has = self._view, self._subscription.has if self._subscription else 0
+        status = HookStatus(self.config.service, "waiting", self._error, self._runs, self._failures)
+        if self._error or self._ledger.owed:
+            status.state = "failing" if self._error else "running"
+        elif view.digest and has >= view.changed_at:
+            status.state = "applied"
+        return status
 
     async def run(self) -> None:
-        hub, delay = self._context.hub, FIRST_RETRY
-        self._ledger = self._store.load(self._file, Ledger) or Ledger()
-        try:
-            hub.watch(self._watcher, [view := hub.view(self.config.service)])
-            while not (self._watcher.ended or view.closed):
+        self._ledger, backoff = self._store.load(self._file, Ledger) or Ledger(), Backoff(1, 30)
+        with self._context.consumers.subscribe(HOOK, self._name) as subscription:
+            self._subscription = subscription
+            subscription.follow([self._view])
+            subscription.wake()
+            while delivery := await subscription.next():
                 self._retry.clear()
                 try:
                     with suppress(Unavailable):  # unknown: leave everything alone
-                        await self._reconcile(view)
+                        if await self._reconcile(self._view):
+                            subscription.acknowledge(delivery)
                 except (Error, OSError) as error:
                     self._failures += 1
                     if str(error) != self._error:
                         log.error("hook failed", hook=self._name, reason=str(error))
                     self._error = str(error)
-                    await wait_for_event(self._retry, delay)
-                    delay = min(2 * delay, LAST_RETRY)
+                    await wait_for_event(self._retry, backoff.next())
+                    subscription.wake()
                 else:
-                    self._error, delay = None, FIRST_RETRY
-                    await self._watcher.wait()
-        finally:
-            hub.unwatch(self._watcher)
+                    self._error = None
+                    backoff.reset()
 
-    async def _reconcile(self, view: View) -> None:
-        hub, ledger, path = self._context.hub, self._ledger, self.config.path
+    async def _reconcile(self, view: View) -> bool:
+        """Return whether the file and the command are now in step with the view."""
+        router, ledger, path = self._context.router, self._ledger, self.config.path
         if ledger.unchecked:  # the daemon was killed in the middle of a check
             await self._restore()
-        endpoints = (
-            list((await self._context.resolver.endpoints(view)).ready.values()) if path else []
-        )
-        hub.require(view)
-        stamp, service, instances = hub.clock.last, view.service, view.members.sorted()
-        head = sets.header(view) | sets.age(hub, view)
+        if path:
+            await router.settle(view)
+        view.require(now := self._context.catalog.clock.now())
+        endpoints = router.resolved(view).ready() if path else []
+        instances, head = view.members.sorted(), msgspec.to_builtins(view.header(now))
         on_disk = path.read_bytes() if path and path.exists() else None
         # Saved state may be older than what was applied, and fallback addresses are a guess.
         in_use = on_disk is not None if path else ledger.applied is not None
-        if in_use and not service.listed and (service.fallback or not ledger.owed):
-            return
+        source = view.service.freshness.source
+        if in_use and (source is Source.FALLBACK or (source is Source.SAVED and not ledger.owed)):
+            return False
 
         current = {instance.key: instance for instance in instances}
         content = None
@@ -120,7 +119,7 @@ class Hook:
             self._ledger = Ledger(current)
             await self._save()
             log.info("hook applied", hook=self._name, instances=len(instances))
-        self._watcher.has = stamp
+        return True
 
     async def _apply(self, content: bytes | None, on_disk: bytes | None, stdin: bytes) -> None:
         config, ledger = self.config, self._ledger

@@ -1,15 +1,16 @@
 """Starts, refreshes and stops the configured hooks."""
 
 import asyncio
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
-from discoverd.config.schema import HookConfig
+from discoverd.config.schema import Config, HookConfig
 from discoverd.errors import Invalid
-from discoverd.hub.context import Context
+from discoverd.outputs.context import Context
 from discoverd.outputs.hooks.hook import Hook
-from discoverd.state.store import Store
 from discoverd.util import tasks
+from discoverd.v1.replies import HookStatus
 
 if TYPE_CHECKING:
     from discoverd.outputs.hooks.template import Template
@@ -29,33 +30,46 @@ def load_templates(configs: dict[str, HookConfig]) -> dict[str, "Template"]:
     return templates
 
 
-class Runner:
-    def __init__(self, context: Context, store: Store, folder: Path) -> None:
-        self._context, self._store, self._folder = context, store, folder
-        self._running: dict[str, tuple[Hook, asyncio.Task[None]]] = {}
-        self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+@asynccontextmanager
+async def serve(context: Context) -> AsyncIterator[None]:
+    runner = _Runner(context)
+    context.reports["hooks"] = runner.status
+    context.reloads.append(runner.reloading)
+    runner.start()
+    try:
+        yield
+    finally:
+        await runner.retain({})
 
-    async def run(self) -> None:
-        """Raise what a hook did not expect, and stop them all when cancelled."""
-        try:
-            while True:
-                if not (task := await self._ended.get()).cancelled():
-                    task.result()
-        finally:
-            await self.retain({})
+
+class _Runner:
+    def __init__(self, context: Context) -> None:
+        self._context, self._config = context, context.config
+        self._templates = load_templates(context.config.hooks)
+        self._running: dict[str, tuple[Hook, asyncio.Task[None]]] = {}
+
+    @asynccontextmanager
+    async def reloading(self, config: Config) -> AsyncIterator[None]:
+        """After a refused reload the config is the old one, and failed hooks are only retried."""
+        if config is not self._config:
+            self._templates = await asyncio.to_thread(load_templates, config.hooks)
+            self._config = config
+        await self.retain(config.hooks)
+        yield
+        self.start()
+        await asyncio.sleep(0)  # in which the new hooks subscribe
 
     async def retain(self, configs: dict[str, HookConfig]) -> None:
         """Stop the hooks that these settings remove or change."""
         ended = [n for n, (hook, _) in self._running.items() if configs.get(n) != hook.config]
         await tasks.cancel([self._running.pop(name)[1] for name in ended])
 
-    def start(self, configs: dict[str, HookConfig], templates: dict[str, "Template"]) -> None:
-        for name, config in configs.items():
+    def start(self) -> None:
+        for name, config in self._config.hooks.items():
             if name not in self._running:
-                hook = Hook(name, config, self._context, self._store, self._folder)
-                self._running[name] = hook, asyncio.create_task(hook.run())
-                self._running[name][1].add_done_callback(self._ended.put_nowait)
-            self._running[name][0].refresh(templates.get(name))
+                hook = Hook(name, config, self._context)
+                self._running[name] = hook, self._context.supervisor.spawn(hook.run())
+            self._running[name][0].refresh(self._templates.get(name))
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> dict[str, HookStatus]:
         return {name: hook.status() for name, (hook, _) in self._running.items()}

@@ -11,11 +11,18 @@ import msgspec
 from msgspec.structs import replace
 
 from discoverd.errors import Invalid, suggest
-from discoverd.hub.endpoints import Endpoint
 from discoverd.model import Instance
-from discoverd.util import files
+from discoverd.routing.routes import Endpoint
+from discoverd.util import address, files
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+class _Endpoint(msgspec.Struct, gc=False):
+    address: str
+    ip: str
+    port: int
+    instance: Instance
 
 
 class Template:
@@ -43,7 +50,7 @@ class Template:
         ready = Instance("sample/1", "127.0.0.1:1", "1", "1.0.0", "ready", defaultdict(lambda: "1"))
         draining = replace(ready, key="sample/2", address="127.0.0.1:2", state="draining")
         self.render(head, [], [])
-        self.render(head, [ready, draining], [Endpoint.at("127.0.0.1", 1, ready)])
+        self.render(head, [ready, draining], [Endpoint(ready.address, ready)])
 
     def render(
         self, head: dict[str, Any], instances: list[Instance], endpoints: list[Endpoint]
@@ -59,7 +66,9 @@ def _variables(
 ) -> dict[str, Any]:
     safe = {instance.key: _one_line(instance) for instance in instances}
     whole = head | {"instances": list(safe.values())}
-    ready = [Endpoint(e.address, e.ip, e.port, safe[e.instance.key]) for e in endpoints]
+    ready = [
+        _Endpoint(e.address, *address.split(e.address), safe[e.instance.key]) for e in endpoints
+    ]
     return whole | {"set": whole, "endpoints": ready, "addresses": [e.address for e in ready]}
 
 

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from aiohttp import web
 
-from discoverd.hub.context import Context
+from discoverd.outputs.context import Context
 from discoverd.outputs.http.query import Query
 
 FILES = {

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from discoverd.config.schema import ListenConfig
 from discoverd.errors import Invalid, quoted
-from discoverd.outputs.http.replies import refusal
+from discoverd.outputs.http.responses import refusal
 from discoverd.outputs.listeners import Token
 from discoverd.util import address
 

@@ -5,67 +5,68 @@ from collections import Counter
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import asdict
 
 from discoverd.catalog import explain as explanation
 from discoverd.config.filters import NO_FILTER
 from discoverd.errors import Invalid, Unavailable
-from discoverd.hub import sets
-from discoverd.hub import status as account
-from discoverd.hub.context import Context
-from discoverd.outputs.http import replies
+from discoverd.outputs.context import Context
+from discoverd.outputs.http import responses
+from discoverd.outputs.http import status as account
 from discoverd.outputs.http.listing import every_service
 from discoverd.outputs.http.query import Query
-from discoverd.util import address
+from discoverd.v1.replies import Alive, ExplanationHeader, Ready, Services
+
+_UNRESOLVED = "left out of xDS, DNS, Traefik and hooks: {} does not resolve ({})"
 
 
 async def status(context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:
-    body = msgspec.json.format(msgspec.json.encode(account.status(context.hub))) + b"\n"
-    return web.Response(body=body, content_type=replies.JSON)
+    body = msgspec.json.format(msgspec.json.encode(account.status(context))) + b"\n"
+    return web.Response(body=body, content_type=responses.JSON)
 
 
 async def healthz(_context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:
-    return replies.json({"alive": True})
+    return responses.json(Alive(True))
 
 
 async def readyz(context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:
-    if not context.hub.ready:
+    if not context.catalog.ready:
         # This route needs no token, so it must not tell what the others would not.
         raise Unavailable("not every service is known yet; see /status")
-    return replies.json({"ready": True})
+    return responses.json(Ready(True))
 
 
 async def services(context: Context, query: Query, _request: web.BaseRequest) -> web.Response:
-    hub = context.hub
-    known, headers = every_service(hub, query)
-    listed = [{"name": s.name, **account.service_status(hub, s)} for s in known]
-    return replies.json({"services": listed}, headers=headers)
+    known, now, headers = every_service(context.catalog, query)
+    listed = [account.service_status(service, now, named=True) for service in known]
+    return responses.json(Services(listed), headers=headers)
 
 
 async def explain(
     context: Context, name: str, query: Query, _request: web.BaseRequest
 ) -> web.Response:
-    hub, view = context.hub, context.hub.view(name)
-    await context.resolver.settle(view)
-    hub.require(view)
-    head = sets.header(view) | sets.age(hub, view)
-    headers = replies.staleness(hub.age(view.service)) if view.service.stale else None
+    service = context.catalog.service(name)
+    await context.router.settle(view := service.whole)
+    stale = view.require(now := context.catalog.clock.now())
+    head = ExplanationHeader(**asdict(view.header(now)))
+    headers = responses.staleness(service.freshness.age(now)) if stale else None
+    problems = context.router.problems(view)
     counts: Counter[str] = Counter()
     parts = []
-    for rows in explanation.rows(view.service, query.filter):
+    for rows in explanation.rows(service, query.filter):
         for row in rows:
             counts["what_if" if row.what_if else row.status] += 1
-            host = address.split(row.address)[0] if row.address else ""
-            if row.status in ("ready", "draining") and (problem := context.resolver.problem(host)):
-                row.reason = (
-                    f"left out of xDS, DNS, Traefik and hooks: {host} does not resolve ({problem})"
-                )
+            host = row.address.rpartition(":")[0] if problems and row.address else ""
+            if host in problems and row.status in ("ready", "draining"):
+                row.reason = _UNRESOLVED.format(host, problems[host])
         parts.append(msgspec.json.encode(rows)[1:-1])
         await asyncio.sleep(0)
     if query.filter != NO_FILTER:
-        head["would_remove"] = counts["what_if"]
+        head.would_remove = counts["what_if"]
         if not counts["ready"]:
-            head["warning"] = "this filter would leave no ready instance"
-    return replies.json(head | {"keys": msgspec.Raw(b"[%s]" % b",".join(parts))}, headers=headers)
+            head.warning = "this filter would leave no ready instance"
+    body = b'%s,"keys":[%s]}\n' % (msgspec.json.encode(head)[:-1], b",".join(parts))
+    return web.Response(body=body, content_type=responses.JSON, headers=headers)
 
 
 async def drained(
@@ -73,4 +74,4 @@ async def drained(
 ) -> web.Response:
     if query.address is None:
         raise Invalid("the parameter 'address' is needed")
-    return replies.json(context.receipts.receipt(context.hub.service(name), query.address))
+    return responses.json(context.receipts.receipt(context.catalog.service(name), query.address))

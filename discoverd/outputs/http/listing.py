@@ -2,35 +2,38 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from aiohttp import web
 
+from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Service
-from discoverd.hub.context import Context
-from discoverd.hub.hub import Hub
-from discoverd.outputs.http import replies
+from discoverd.outputs.context import Context
+from discoverd.outputs.http import responses
 from discoverd.outputs.http.query import Query
 
 
-def every_service(hub: Hub, query: Query) -> tuple[list[Service], dict[str, str]]:
-    """Return the services to list, and the headers that tell of the stalest among them."""
-    services = hub.ready_services()
-    for service in services:
-        hub.require(service.whole, query.max_stale)
-    ages = [hub.age(service) for service in services if service.stale]
+class Listing(NamedTuple):
+    services: list[Service]
+    now: float
+    headers: dict[str, str]  # they tell of the stalest
+
+
+def every_service(catalog: Catalog, query: Query) -> Listing:
+    services, now = catalog.listable(), catalog.clock.now()
+    ages = [s.freshness.age(now) for s in services if s.whole.require(now, query.max_stale)]
     oldest = max((age for age in ages if age is not None), default=None)
-    return services, replies.staleness(oldest) if ages else {}
+    return Listing(services, now, responses.staleness(oldest) if ages else {})
 
 
 @contextmanager
-def polling(context: Context, request: web.BaseRequest) -> Iterator[None]:
-    """Count the caller as a consumer of every service, which has them if the block succeeds."""
-    stamp, has = context.hub.clock.last, None
+def polling(context: Context, query: Query, request: web.BaseRequest) -> Iterator[Listing]:
+    """List them for a consumer, which has them if the block succeeds. It must not await."""
+    answered = False
     try:
-        yield
-        has = stamp
+        yield every_service(context.catalog, query)
+        answered = True
     finally:
         if request.method == "GET":
-            context.receipts.polled(
-                request.remote, request.headers.get("User-Agent", ""), None, has
-            )
+            agent = request.headers.get("User-Agent", "")
+            context.consumers.polled(request.remote, agent, None, answered)

@@ -10,51 +10,52 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from discoverd.catalog.explain import STATUSES
-from discoverd.hub.context import Context
-from discoverd.hub.hub import Hub
-from discoverd.hub.status import status
+from discoverd.outputs.context import Context
 from discoverd.outputs.http.query import Query
+from discoverd.outputs.http.status import status
 
 
 async def metrics(context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:
     content_type = "text/plain; version=0.0.4; charset=utf-8"
-    body = generate_latest(_Metrics(context.hub))
+    body = generate_latest(_Metrics(context))
     return web.Response(body=body, headers={"Content-Type": content_type})
 
 
 class _Metrics(Collector):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, context: Context) -> None:
+        self._context = context
 
     def collect(self) -> Iterator[Metric]:
         yield from PROCESS_COLLECTOR.collect()
-        now = status(self._hub)
-        etcd, xds = now["etcd"], now["xds"]
+        now = status(self._context)
+        etcd, xds = now.etcd, now.xds
         for name, text, value in (
-            ("ready", "Whether /readyz answers 200", now["ready"]),
-            ("etcd_connected", "Whether an etcd member answers", etcd["connected"]),
-            ("etcd_revision", "The highest revision synced through", now["revision"]),
-            ("etcd_connections_total", "Connections made to etcd", etcd["connections"]),
-            ("etcd_lists_total", "Lists of a prefix", etcd["lists"]),
-            ("audit_repairs_total", "Lists forced by lost watch events", etcd["audit_repairs"]),
-            ("watchers", "Streams, long polls and hooks", len(self._hub.watchers)),
+            ("ready", "Whether /readyz answers 200", now.ready),
+            ("etcd_connected", "Whether an etcd member answers", etcd.connected),
+            ("etcd_revision", "The highest revision synced through", now.revision),
+            ("etcd_connections_total", "Connections made to etcd", etcd.connections),
+            ("etcd_lists_total", "Lists of a prefix", etcd.lists),
+            ("audit_repairs_total", "Lists forced by lost watch events", etcd.audit_repairs),
+            ("watchers", "Streams, long polls and hooks", self._context.consumers.waiting),
             ("tasks", "Tasks on the event loop", len(asyncio.all_tasks())),
-            ("xds_clients", "Connected xDS clients", xds["connected"]),
-            ("xds_nacks_total", "Updates that xDS clients refused", xds["nacks"]),
-            ("state_save_failing", "Whether the last save failed", bool(now["state"]["error"])),
+            ("xds_clients", "Connected xDS clients", xds.connected),
+            ("xds_nacks_total", "Updates that xDS clients refused", xds.nacks),
+            ("state_save_failing", "Whether the last save failed", bool(now.state.error)),
         ):
             yield _family(name, text, [], [([], value)])
 
-        services = now["services"].items()
+        services = now.services.items()
         for name, text, read in (
-            ("known", "Whether the service has a set", lambda s: s["digest"] is not None),
-            ("stale", "Whether the service's set is stale", lambda s: s["stale"]),
-            ("age_seconds", "Time since etcd proved the set current", lambda s: s["age_seconds"]),
-            ("held", "Records held after a restore or wipe", lambda s: s["held"]),
+            ("known", "Whether the service has a set", lambda s: s.digest is not None),
+            ("stale", "Whether the service's set is stale", lambda s: s.stale),
+            ("age_seconds", "Time since etcd proved the set current", lambda s: s.age_seconds),
+            ("held", "Records held after a restore or wipe", lambda s: s.held),
         ):
             samples = (([service], read(each)) for service, each in services)
             yield _family(f"service_{name}", text, ["service"], samples)
-        samples = (([name, kind], each[kind]) for name, each in services for kind in STATUSES)
+        samples = (
+            ([name, kind], getattr(each, kind)) for name, each in services for kind in STATUSES
+        )
         yield _family("records", "Keys by what became of them", ["service", "status"], samples)
 
         for name, text, field in (
@@ -62,7 +63,7 @@ class _Metrics(Collector):
             ("runs_total", "Runs of the hook", "runs"),
             ("failures_total", "Failed runs of the hook", "failures"),
         ):
-            values = ((hook, each[field]) for hook, each in now["hooks"].items())
+            values = ((hook, getattr(each, field)) for hook, each in now.hooks.items())
             samples = (([hook], bool(v) if field == "error" else v) for hook, v in values)
             yield _family(f"hook_{name}", text, ["hook"], samples)
 

@@ -1,4 +1,4 @@
-"""A reply whose bytes are put together once and then written to every poller.
+"""A reply whose bytes are put together once a second, for its date, and written to every poller.
 
 Building the same headers for each request is half of aiohttp's time on a small reply.
 """
@@ -7,9 +7,11 @@ import asyncio
 import os
 import sys
 from contextlib import suppress
+from time import time
 from typing import BinaryIO
 
 from aiohttp import HttpVersion11, web
+from aiohttp.helpers import rfc822_formatted_time
 
 # Past this size copying dominates, and from a memory file the kernel sends without a copy.
 # Making one costs two copies, so a reply must first prove popular.
@@ -20,13 +22,12 @@ ZERO_COPY_USES = 16
 class Prebuilt(web.StreamResponse):
     keep_alive = True
 
-    def __init__(self, body: bytes, headers: dict[str, str]) -> None:
+    def __init__(self, content: bytes, fields: dict[str, str]) -> None:
         super().__init__()
-        fields = headers | {"Content-Length": str(len(body))}
-        lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-        self._parts = f"HTTP/1.1 200 OK\r\n{lines}\r\n".encode(), body
-        self._large = len(body) >= ZERO_COPY_BYTES and sys.platform == "linux"
-        self._size = sum(map(len, self._parts))
+        self.content, self.fields = content, fields
+        self._large = len(content) >= ZERO_COPY_BYTES and sys.platform == "linux"
+        self._second = self._size = 0
+        self._parts = b"", b""
         self._uses = 0
         self._file: BinaryIO | None = None
 
@@ -38,8 +39,10 @@ class Prebuilt(web.StreamResponse):
         transport = request.transport
         if transport is None or transport.is_closing():
             raise ConnectionResetError
-        head, body = self._parts
+        if (second := int(time())) != self._second:
+            self._date(second)
         if self._large and (sent := self._send_file(transport)):
+            head, body = self._parts
             if sent < self._size:
                 transport.writelines((head[sent:], memoryview(body)[max(0, sent - len(head)) :]))
         else:
@@ -50,14 +53,22 @@ class Prebuilt(web.StreamResponse):
     async def write_eof(self, data: bytes = b"") -> None:
         pass
 
+    def _date(self, second: int) -> None:
+        fields = self.fields | {
+            "Content-Length": str(len(self.content)),
+            "Date": rfc822_formatted_time(),
+        }
+        lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        self._parts = f"HTTP/1.1 200 OK\r\n{lines}\r\n".encode(), self.content
+        self._second, self._size = second, sum(map(len, self._parts))
+        self._uses, self._file = 0, None
+
     def _send_file(self, transport: asyncio.Transport) -> int:
         """Return how many bytes the socket took."""
         self._uses += 1
         with suppress(OSError):  # a full socket, or no descriptor to spare
             if self._uses == ZERO_COPY_USES:
-                file = os.fdopen(
-                    os.memfd_create("reply"), "wb"
-                )  # closed when this reply is dropped
+                file = os.fdopen(os.memfd_create("reply"), "wb")  # closed when it is dropped
                 file.writelines(self._parts)
                 file.flush()
                 self._file = file

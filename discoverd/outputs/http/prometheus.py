@@ -1,17 +1,18 @@
 """All services, for Prometheus's `http_sd`."""
 
 import re
+from itertools import chain
 
 import msgspec
 from aiohttp import web
 
-from discoverd.catalog.view import View
-from discoverd.hub.context import Context
-from discoverd.hub.endpoints import ByAddress
 from discoverd.model import Instance
-from discoverd.outputs.http import replies
-from discoverd.outputs.http.listing import every_service, polling
+from discoverd.outputs.context import Context
+from discoverd.outputs.http import responses
+from discoverd.outputs.http.listing import polling
 from discoverd.outputs.http.query import Query
+from discoverd.routing.routes import Endpoint, Routes
+from discoverd.v1.replies import TargetGroup
 
 _META = "__meta_discoverd_"
 # One bad label name would make Prometheus refuse the whole body.
@@ -20,23 +21,26 @@ _END = b"}}"
 
 
 async def prometheus(context: Context, query: Query, request: web.BaseRequest) -> web.Response:
-    with polling(context, request):
-        services, headers = every_service(context.hub, query)
-    groups = (context.hub.cached(service.whole, _service_groups) for service in services)
+    with polling(context, query, request) as (services, now, headers):
+        groups = []
+        for service in services:
+            routes, stale = (
+                context.router.published(service.whole),
+                not service.freshness.is_fresh(now),
+            )
+            groups.append(routes.cache.get(_service_groups, routes, service.name, stale))
     body = b"[%s]\n" % b",".join(filter(None, groups))
-    return web.Response(body=body, headers={"Content-Type": replies.JSON, **headers})
+    return web.Response(body=body, headers={"Content-Type": responses.JSON, **headers})
 
 
-def _service_groups(view: View) -> bytes:
-    groups = ByAddress.merged(view.members.render(_page_groups))
-    stale = "true" if view.service.stale else "false"
-    shared = {f"{_META}service": view.service.name, f"{_META}stale": stale}
+def _service_groups(routes: Routes, service: str, stale: bool) -> bytes:
+    shared = {f"{_META}service": service, f"{_META}stale": "true" if stale else "false"}
     ending = b"," + msgspec.json.encode(shared)[1:-1] + _END + b","
-    return ending.join([*groups.ready.values(), *groups.draining.values(), b""])[:-1]
+    return ending.join([*chain.from_iterable(routes.render(_page_groups)), b""])[:-1]
 
 
-def _page_groups(instances: list[Instance]) -> ByAddress[bytes]:
-    return ByAddress.of((each.address, each, _group(each)) for each in instances)
+def _page_groups(endpoints: list[Endpoint]) -> list[bytes]:
+    return [_group(each.instance) for each in endpoints]
 
 
 def _group(instance: Instance) -> bytes:
@@ -49,4 +53,4 @@ def _group(instance: Instance) -> bytes:
     }
     for name, value in instance.labels.items():
         labels[f"{_META}label_{_NOT_IN_NAMES.sub('_', name)}"] = value
-    return msgspec.json.encode({"targets": [instance.address], "labels": labels}).removesuffix(_END)
+    return msgspec.json.encode(TargetGroup([instance.address], labels)).removesuffix(_END)

@@ -1,7 +1,7 @@
 """Parses query strings. Anything unknown is refused, so a typo cannot switch a filter off."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from yarl import URL
 
@@ -12,6 +12,26 @@ from discoverd.util import address, durations
 FILTERS = ("min_version", "version", "label")
 DEFAULT_WAIT = 30.0
 MAX_WAIT = 600.0
+
+
+def _text(description: str, example: str) -> dict[str, Any]:
+    return {"description": description, "schema": {"type": "string"}, "example": example}
+
+
+# As OpenAPI describes them.
+PARAMETERS = {
+    "min_version": _text("The lowest version.", "1.0.0"),
+    "version": _text("A version range.", ">=1.0.0 <3.0.0"),
+    "label": {
+        "description": "NAME=VALUE. All must match.",
+        "schema": {"type": "array", "items": {"type": "string", "pattern": "="}},
+    },
+    "record": {"description": "Add each record as stored.", "schema": {"type": "boolean"}},
+    "after": _text("Wait until the digest or the freshness differs from this digest or ETag.", "0"),
+    "wait": _text("How long to wait: 30s by default, 10m at most.", "10ms"),
+    "max_stale": _text("Answer 503 in place of an older stale set.", "30s"),
+    "address": _text("host:port, as published.", "127.0.0.1:8001") | {"required": True},
+}
 
 
 class Query(NamedTuple):

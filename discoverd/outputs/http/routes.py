@@ -1,14 +1,14 @@
-"""The table of routes, and the parameters that each accepts."""
+"""The table of routes, with the parameters that each accepts and the type of its reply."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiohttp import web
 from yarl import URL
 
 from discoverd.errors import NotFound, quoted, suggest
-from discoverd.hub.context import Context
+from discoverd.outputs.context import Context
 from discoverd.outputs.http import (
     address_set,
     files,
@@ -18,35 +18,105 @@ from discoverd.outputs.http import (
     query,
     traefik,
 )
+from discoverd.v1 import replies
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _POLLING = (*query.FILTERS, "after", "wait", "max_stale")
 
-ROUTES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
-    "/status": (inspection.status, ()),
-    "/healthz": (inspection.healthz, ()),
-    "/readyz": (inspection.readyz, ()),
-    "/metrics": (metrics.metrics, ()),
-    "/v1/services": (inspection.services, ("max_stale",)),
-    "/v1/services/{name}": (address_set.JsonRoute, (*_POLLING, "record")),
-    "/v1/services/{name}/addresses": (address_set.AddressesRoute, _POLLING),
-    "/v1/services/{name}/events": (address_set.events, (*query.FILTERS, "record")),
-    "/v1/services/{name}/explain": (inspection.explain, query.FILTERS),
-    "/v1/services/{name}/drained": (inspection.drained, ("address",)),
-    "/v1/traefik": (traefik.traefik, ("max_stale",)),
-    "/v1/prometheus": (prometheus.prometheus, ("max_stale",)),
-    **dict.fromkeys(files.FILES, (files.static, ())),
+
+class Route(NamedTuple):
+    answer: Callable[..., Any]
+    operation: str
+    summary: str
+    reply: Any = str
+    parameters: tuple[str, ...] = ()
+    media_type: str = "application/json"
+    needs_set: bool = False  # so it can answer 503
+
+
+ROUTES = {
+    "/status": Route(
+        inspection.status, "status", "The etcd link, services, consumers and hooks", replies.Status
+    ),
+    "/healthz": Route(inspection.healthz, "healthz", "Liveness", replies.Alive),
+    "/readyz": Route(
+        inspection.readyz, "readyz", "Readiness, even if stale", replies.Ready, needs_set=True
+    ),
+    "/metrics": Route(metrics.metrics, "metrics", "Prometheus metrics", media_type="text/plain"),
+    "/v1/services": Route(
+        inspection.services,
+        "listServices",
+        "The known services",
+        replies.Services,
+        ("max_stale",),
+        needs_set=True,
+    ),
+    "/v1/services/{name}": Route(
+        address_set.JsonRoute,
+        "getSet",
+        "A service's address set",
+        replies.AddressSet,
+        (*_POLLING, "record"),
+        needs_set=True,
+    ),
+    "/v1/services/{name}/addresses": Route(
+        address_set.AddressesRoute,
+        "getAddresses",
+        "The ready addresses, one host:port a line",
+        parameters=_POLLING,
+        media_type="text/plain",
+        needs_set=True,
+    ),
+    "/v1/services/{name}/events": Route(
+        address_set.events,
+        "watchSet",
+        "An AddressSet at each change",
+        parameters=(*query.FILTERS, "record"),
+        media_type="text/event-stream",
+    ),
+    "/v1/services/{name}/explain": Route(
+        inspection.explain,
+        "explain",
+        "Why each key is in or out, and what a filter would remove",
+        replies.Explanation,
+        query.FILTERS,
+        needs_set=True,
+    ),
+    "/v1/services/{name}/drained": Route(
+        inspection.drained,
+        "getReceipt",
+        "Whether an address has drained from every consumer",
+        replies.Receipt,
+        ("address",),
+    ),
+    "/v1/traefik": Route(
+        traefik.traefik,
+        "traefik",
+        "All services, for Traefik's HTTP provider",
+        replies.TraefikConfig,
+        ("max_stale",),
+        needs_set=True,
+    ),
+    "/v1/prometheus": Route(
+        prometheus.prometheus,
+        "prometheus",
+        "All services, for Prometheus's http_sd",
+        list[replies.TargetGroup],
+        ("max_stale",),
+        needs_set=True,
+    ),
 }
+_SERVED = ROUTES | dict.fromkeys(files.FILES, Route(files.static, "file", "A file of the package"))
 
 
 def route(context: Context, url: URL) -> Handler:
     parts = (url.path.rstrip("/") or "/").split("/")
     names = parts[3:4] if parts[1:3] == ["v1", "services"] else []
     pattern = "/".join([*parts[:3], "{name}", *parts[4:]] if names else parts)
-    if pattern not in ROUTES:
-        raise NotFound(f"no route {quoted(url.path)}; {suggest(pattern, ROUTES)}")
-    answer, parameters = ROUTES[pattern]
+    if pattern not in _SERVED:
+        raise NotFound(f"no route {quoted(url.path)}; {suggest(pattern, _SERVED)}")
+    answer, parameters = _SERVED[pattern].answer, _SERVED[pattern].parameters
     arguments = (context, *names, query.parse(url, parameters))
     handler: Handler = (
         answer(*arguments) if isinstance(answer, type) else partial(answer, *arguments)

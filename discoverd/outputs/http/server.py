@@ -7,11 +7,11 @@ from pathlib import Path
 import structlog
 from aiohttp import web
 
-from discoverd.config.schema import ListenConfig
 from discoverd.errors import Error
-from discoverd.hub.context import Context
 from discoverd.outputs import listeners
-from discoverd.outputs.http import replies
+from discoverd.outputs.context import Context
+from discoverd.outputs.http import responses
+from discoverd.outputs.http.connection import Server, connection_of
 from discoverd.outputs.http.guard import Guard
 from discoverd.outputs.http.routes import Handler, route
 from discoverd.util import address
@@ -29,20 +29,22 @@ class _Dispatcher:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         guard = self._guard
+        if (connection := connection_of(request)).hung_up:
+            connection.close_after_last()
         if request.headers.get("Host") not in guard.cleared:
             refusal = guard.check(request)
             if refusal is not None:
                 return refusal
         try:
             if request.method not in ("GET", "HEAD"):
-                return replies.refusal(405, "the API is read-only", {"Allow": "GET, HEAD"})
+                return responses.refusal(405, "the API is read-only", {"Allow": "GET, HEAD"})
             handler = self._handlers.get(request.raw_path) or self._route(request)
             return await handler(request)
         except Error as error:
-            return replies.failure(error)
+            return responses.failure(error)
         except Exception:
             log.exception("request failed", path=request.path)
-            return replies.refusal(500, "internal error; see the daemon's log")
+            return responses.refusal(500, "internal error; see the daemon's log")
 
     def _route(self, request: web.BaseRequest) -> Handler:
         if len(self._handlers) >= REMEMBERED_URLS:
@@ -52,9 +54,10 @@ class _Dispatcher:
 
 
 @asynccontextmanager
-async def serve(context: Context, config: ListenConfig) -> AsyncIterator[None]:
+async def serve(context: Context) -> AsyncIterator[None]:
+    config = context.config.listen
     dispatcher, tls = _Dispatcher(context, Guard(config)), listeners.tls_context(config)
-    server = web.Server(dispatcher.handle, access_log=None, handler_cancellation=True)
+    server = Server(dispatcher.handle, context.descriptors)
     runner = web.ServerRunner(server, shutdown_timeout=0.2)
     await runner.setup()
     path = config.http.removeprefix("unix:") if config.http.startswith("unix:") else None

@@ -5,37 +5,37 @@ from aiohttp import web
 
 from discoverd.catalog.service import Service
 from discoverd.errors import Unavailable
-from discoverd.hub.context import Context
-from discoverd.outputs.http import replies
-from discoverd.outputs.http.listing import every_service, polling
+from discoverd.outputs.context import Context
+from discoverd.outputs.http import responses
+from discoverd.outputs.http.listing import polling
 from discoverd.outputs.http.query import Query
-
-
-class _Server(msgspec.Struct, gc=False):
-    url: str
+from discoverd.routing.routes import Endpoint, Routes
+from discoverd.v1.replies import TraefikServer
 
 
 async def traefik(context: Context, query: Query, request: web.BaseRequest) -> web.Response:
-    with polling(context, request):
-        services, headers = every_service(context.hub, query)
-        await context.resolver.settle(*(service.whole for service in services))
-        described = {service.name: await _describe(context, service) for service in services}
-    return replies.json({"http": {"services": described}}, headers=headers)
+    await context.router.settle(*(each.whole for each in context.catalog.services.values()))
+    with polling(context, query, request) as listing:
+        described = {service.name: _describe(context, service) for service in listing.services}
+    # A `TraefikConfig`. Traefik refuses an empty object of services.
+    body = {"http": {"services": described}} if described else {}
+    return responses.json(body, headers=listing.headers)
 
 
-async def _describe(context: Context, service: Service) -> msgspec.Raw:
+def _describe(context: Context, service: Service) -> msgspec.Raw:
     # Traefik dials names itself, but one that does not resolve would take a share of the requests.
     try:
-        endpoints = await context.resolver.endpoints(service.whole)
-        ready = (each.instance for each in endpoints.ready.values())
+        routes = context.router.resolved(service.whole)
     except Unavailable:  # our DNS is down, which must not hold up the other services
-        context.hub.require(service.whole)
-        ready = (each for each in service.whole.members.sorted() if each.state == "ready")
-    scheme = service.config.traefik_scheme
+        routes = context.router.published(service.whole)
+    return routes.cache.get(_service, routes, service.config.traefik_scheme)
 
-    def encode() -> bytes:
-        addresses = dict.fromkeys([instance.address for instance in ready])
-        servers = [_Server(f"{scheme}://{address}") for address in addresses]
-        return msgspec.json.encode({"loadBalancer": {"servers": servers}})
 
-    return msgspec.Raw(service.whole.memo((traefik, scheme), encode))
+def _service(routes: Routes, scheme: str) -> msgspec.Raw:
+    servers = b",".join(filter(None, routes.render(_servers, scheme)))
+    return msgspec.Raw(b'{"loadBalancer":{"servers":[%s]}}' % servers)
+
+
+def _servers(endpoints: list[Endpoint], scheme: str) -> bytes:
+    addresses = dict.fromkeys([each.instance.address for each in endpoints if each.ready])
+    return msgspec.json.encode([TraefikServer(f"{scheme}://{each}") for each in addresses])[1:-1]

@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
+from envoy.config.core.v3.health_check_pb2 import DRAINING, HEALTHY
 from envoy.config.endpoint.v3.endpoint_components_pb2 import LocalityLbEndpoints
 from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
 from envoy.config.listener.v3.listener_pb2 import Listener
@@ -13,8 +13,7 @@ from envoy.extensions.filters.network.http_connection_manager.v3 import http_con
 from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 from google.protobuf.message import Message
 
-from discoverd.catalog.view import View
-from discoverd.hub.endpoints import Endpoints
+from discoverd.routing.routes import Endpoint, Routes
 from discoverd.util import address
 
 
@@ -23,9 +22,6 @@ def _type_url(kind: Any) -> str:
 
 
 LDS, CDS, EDS = map(_type_url, (Listener, Cluster, ClusterLoadAssignment))
-
-# The ready endpoints of each view's last assignment, so that the next encodes only new ones.
-_encoded: WeakKeyDictionary[View, dict[str, bytes]] = WeakKeyDictionary()
 
 
 def _packed(message: Message) -> dict[str, Any]:
@@ -65,23 +61,22 @@ def cluster(name: str) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def assignment(name: str, view: View, endpoints: Endpoints) -> bytes:
-    known = _encoded.get(view, {})
-    ready = {where: known.get(where) or _endpoint("HEALTHY", where) for where in endpoints.ready}
-    _encoded[view] = ready
-    draining = (_endpoint("DRAINING", where) for where in endpoints.draining)
+def assignment(routes: Routes, name: str) -> bytes:
     message = ClusterLoadAssignment(cluster_name=name)
-    if encoded := b"".join([*ready.values(), *draining]):
+    if encoded := b"".join(routes.render(_endpoints)):
         # Without a locality and its weight, gRPC fails every call and sends no NACK.
         locality = message.endpoints.add(locality={}, load_balancing_weight={"value": 1})
         locality.MergeFromString(encoded)
     return bytes(message.SerializeToString())
 
 
-def _endpoint(health: str, where: str) -> bytes:
-    ip, port = address.split(where)
-    endpoint = {
-        "endpoint": {"address": {"socket_address": {"address": ip, "port_value": port}}},
-        "health_status": health,
-    }
-    return bytes(LocalityLbEndpoints(lb_endpoints=[endpoint]).SerializeToString())
+def _endpoints(endpoints: list[Endpoint]) -> bytes:
+    # One message is filled again and again, which is several times quicker than a new one each.
+    message, encoded = LocalityLbEndpoints(), []
+    entry = message.lb_endpoints.add()
+    target = entry.endpoint.address.socket_address
+    for each in endpoints:
+        target.address, target.port_value = address.split(each.address)
+        entry.health_status = HEALTHY if each.ready else DRAINING
+        encoded.append(message.SerializeToString())
+    return b"".join(encoded)

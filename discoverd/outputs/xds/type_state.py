@@ -9,6 +9,8 @@ from typing import Any
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 from xxhash import xxh3_64_hexdigest
 
+from discoverd.v1.replies import XdsTypeStatus
+
 
 class TypeState:
     def __init__(self, type_url: str) -> None:
@@ -57,11 +59,6 @@ class TypeState:
         )
         return bytes(response.SerializeToString())
 
-    def status(self) -> dict[str, Any]:
-        return {
-            "sent": self._sent_version or None,
-            "acked": self._acked_version or None,
-            "acks": self.acks,
-            "nacks": self.nacks,
-            "nack": self.nack,
-        }
+    def status(self) -> XdsTypeStatus:
+        sent, acked = self._sent_version or None, self._acked_version or None
+        return XdsTypeStatus(sent, acked, self.acks, self.nacks, self.nack)

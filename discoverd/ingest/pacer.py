@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from time import monotonic
 
 from discoverd.model import Batch, KeyRange
+from discoverd.util.cache import Stopwatch
 
 MIN_GAP = 0.001  # the event loop's timers are no finer
 MAX_GAP = 0.5  # or a process that was frozen would take the pause for a cost
@@ -18,8 +18,13 @@ class Pacer:
     always gets the time it needs to keep up.
     """
 
-    def __init__(self, publish: Callable[[Batch], None]) -> None:
-        self._publish = publish
+    def __init__(
+        self, publish: Callable[[Batch], None], time: Callable[[], float], encoding: Stopwatch
+    ) -> None:
+        """`encoding` counts later work that a publication causes, such as encoding a large set."""
+        self._publish, self._time, self._encoding = publish, time, encoding
+        self._charged = 0.0
+        self._afterwards: list[Callable[[], None]] = []
         self._pending: dict[KeyRange, Batch] = {}
         self._not_before = 0.0
         self._paused = False
@@ -32,24 +37,29 @@ class Pacer:
             if pending is not batch:
                 pending.changes.update(batch.changes)
                 pending.revision = batch.revision
-        if monotonic() >= self._not_before:
+        if self._wait() <= 0:
             self.flush()
         else:
             self._delayed.set()
 
-    def charge(self, seconds: float) -> None:
-        """Count later work that the last publication caused, such as encoding a large set."""
-        self._hold_until(self._not_before + 2 * seconds)
+    def then(self, action: Callable[[], None]) -> None:
+        """Act once all that was added so far is published."""
+        if self._pending:
+            self._afterwards.append(action)
+        else:
+            action()
 
     def flush(self) -> None:
         if self._paused or not self._pending:
             return
-        pending, self._pending, started = self._pending, {}, monotonic()
+        pending, self._pending, started = self._pending, {}, self._time()
         self._hold_until(started + MIN_GAP)
         for batch in pending.values():
             self._publish(batch)
+        while self._afterwards:
+            self._afterwards.pop(0)()
         # This runs after the tasks that were just woken.
-        asyncio.get_running_loop().call_soon(lambda: self._hold_until(2 * monotonic() - started))
+        asyncio.get_running_loop().call_soon(lambda: self._hold_until(2 * self._time() - started))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -64,9 +74,14 @@ class Pacer:
         """Publish what was delayed."""
         while True:
             await self._delayed.wait()
-            await asyncio.sleep(max(MIN_GAP, self._not_before - monotonic()))
+            await asyncio.sleep(max(MIN_GAP, self._wait()))
             self._delayed.clear()
             self.flush()
 
+    def _wait(self) -> float:
+        spent, self._charged = self._encoding.seconds - self._charged, self._encoding.seconds
+        self._hold_until(self._not_before + 2 * spent)
+        return self._not_before - self._time()
+
     def _hold_until(self, when: float) -> None:
-        self._not_before = max(self._not_before, min(when, monotonic() + MAX_GAP))
+        self._not_before = max(self._not_before, min(when, self._time() + MAX_GAP))

@@ -1,9 +1,12 @@
-"""Builds HTTP replies: JSON, errors, and the headers that carry freshness."""
+"""Builds HTTP responses: JSON, errors, and the headers that carry freshness."""
+
+import math
 
 import msgspec
 from aiohttp import web
 
 from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
+from discoverd.v1 import replies
 
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
@@ -17,7 +20,7 @@ def json(value: object, status: int = 200, headers: dict[str, str] | None = None
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    return json({"error": message}, status, headers)
+    return json(replies.Error(message), status, headers)
 
 
 def failure(error: Error) -> web.Response:
@@ -27,4 +30,6 @@ def failure(error: Error) -> web.Response:
 
 def staleness(age: float | None) -> dict[str, str]:
     """The headers of a stale reply. Fallback addresses have no age."""
-    return {"Discoverd-Stale": "true"} | ({} if age is None else {"Discoverd-Age": f"{age:.0f}"})
+    return {"Discoverd-Stale": "true"} | (
+        {} if age is None else {"Discoverd-Age": str(math.ceil(age))}
+    )

@@ -1,0 +1,44 @@
+"""Keeps the number of filtered views within its limit, since each change must update them all."""
+
+from discoverd.catalog.service import Service
+from discoverd.catalog.view import View
+from discoverd.config.filters import NO_FILTER, Filter
+from discoverd.errors import TooMany
+
+IDLE = 120.0  # an unread view is dropped after this long
+
+
+class Views:
+    def __init__(self) -> None:
+        self._narrowed: dict[View, Service] = {}
+        self._pinned: set[View] = set()
+
+    def get(self, service: Service, filter_: Filter, limit: int, now: float) -> View:
+        view = service.whole if filter_ == NO_FILTER else service.narrowed.get(filter_)
+        if view is None:
+            if len(self._narrowed) >= limit:
+                if not (idle := self._narrowed.keys() - self._pinned):
+                    raise TooMany(f"{limit} distinct filters are watched (limits.views)")
+                self._drop(min(idle, key=lambda view: view.used_at))
+            self._narrowed[view := service.add_view(filter_)] = service
+        view.touch(now)
+        return view
+
+    def pin(self, view: View) -> None:
+        """Keep a view for as long as someone waits on it."""
+        self._pinned.add(view)
+
+    def unpin(self, view: View) -> None:
+        self._pinned.discard(view)
+
+    def drop_idle(self, now: float) -> None:
+        for view in self._narrowed.keys() - self._pinned:
+            if now - view.used_at > IDLE:
+                self._drop(view)
+
+    def drop_all(self, service: Service) -> None:
+        for view in service.views[1:]:
+            self._drop(view)
+
+    def _drop(self, view: View) -> None:
+        self._narrowed.pop(view).drop_view(view.filter)

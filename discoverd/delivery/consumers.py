@@ -1,0 +1,140 @@
+"""Knows who consumes each set, and how much of it they have. Outputs serve sets through here."""
+
+import asyncio
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from discoverd.catalog.catalog import Catalog
+from discoverd.catalog.service import Service
+from discoverd.catalog.view import View
+from discoverd.config.schema import Config
+from discoverd.delivery.subscription import Fanout, Kind, Subscription
+from discoverd.errors import TooMany
+from discoverd.routing.router import Router
+from discoverd.v1.methods import OWN_AGENT
+from discoverd.v1.replies import ConsumerStatus
+
+MAX_RECENT = 20_000  # twice the default limit on watchers
+
+
+class Consumer(NamedTuple):
+    kind: str
+    name: str
+    views: Collection[View] | None  # None: every service
+    has: int
+
+    def lacks(self, service: Service, version: int) -> bool:
+        """Whether it may still hold one of the service's sets from before `version`."""
+        views = [service.whole] if self.views is None else self.views
+        # A view that has not changed since the consumer read it owes it nothing.
+        return any(
+            self.has < version and (view.closed or self.has < view.changed_at)
+            for view in views
+            if view.service is service
+        )
+
+
+class Consumers:
+    def __init__(self, catalog: Catalog, router: Router, config: Config) -> None:
+        self._catalog, self._config = catalog, config
+        self._fanout = Fanout(catalog, router)
+        self._versions, self._time = catalog.versions, catalog.clock.awake
+        # By peer, agent and view: when it last asked, and the version that it has.
+        self._polls: dict[tuple[object, str, View | None], tuple[float, int]] = {}
+        self._departed: dict[Subscription, float] = {}
+        self._overflowed_at = -math.inf
+
+    def configure(self, config: Config) -> None:
+        self._config = config
+
+    @property
+    def window(self) -> float:
+        """How long a consumer that is not connected still counts."""
+        return self._config.drain.window
+
+    @property
+    def waiting(self) -> int:
+        return len(self._fanout.subscriptions)
+
+    @property
+    def overflowed(self) -> bool:
+        return self._time() < self._overflowed_at + self.window
+
+    @contextmanager
+    def subscribe(self, kind: Kind, name: str) -> Iterator[Subscription]:
+        if kind.limited and self.waiting >= (limit := self._config.limits.watchers):
+            raise TooMany(f"{limit} clients are waiting already (limits.watchers)")
+        subscription = self._fanout.open(kind, name)
+        try:
+            yield subscription
+        finally:
+            self._fanout.close(subscription)
+            if kind.lingers and subscription.views and self._has_room(self._departed):
+                self._departed[subscription] = self._time()
+
+    def reconnected(self, subscription: Subscription) -> bool:
+        """Let a new stream stand for one lost one. Names repeat, so its views must match too."""
+        for lost in self._departed:
+            if lost.name == subscription.name and set(lost.views) <= set(subscription.views):
+                del self._departed[lost]
+                return True
+        return False
+
+    def polled(self, peer: object, agent: str, view: View | None, answered: bool) -> None:
+        """Note a poll of the view, or with None of every service, as its answer is taken.
+
+        A poller that was not answered goes on with its old set, so it still counts.
+        """
+        key, polls = (peer, agent[:200], view), self._polls
+        if key in polls or self._has_room(polls):
+            polls[key] = (
+                self._time(),
+                self._versions.last if answered else polls.get(key, (0, 0))[1],
+            )
+
+    def end(self) -> None:
+        self._fanout.end()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(5)
+            self._forget()
+
+    def __iter__(self) -> Iterator[Consumer]:
+        self._forget()
+        for each in self._fanout.subscriptions:
+            if OWN_AGENT not in each.name:
+                yield Consumer(each.kind.name, each.name, each.views, each.has)
+        for lost in self._departed:
+            yield Consumer(lost.kind.name, f"{lost.name}, disconnected", lost.views, lost.has)
+        for (peer, agent, view), (_, has) in self._polls.items():
+            if OWN_AGENT not in agent:
+                yield Consumer("poller", describe(peer, agent), [view] if view else None, has)
+
+    def status(self) -> list[ConsumerStatus]:
+        everything = [service.whole for service in self._catalog.services.values()]
+        rows, now = [], self._catalog.clock.unix()
+        for consumer in self:
+            views = everything if consumer.views is None else consumer.views
+            missed = [view.changed_at for view in views if view.changed_at > consumer.has]
+            lag = round(max(0, now - min(missed) / 1e6), 3) if missed else 0
+            services = sorted({view.service.name for view in views})[:20]
+            rows.append(ConsumerStatus(consumer.kind, consumer.name, services, not missed, lag))
+        return sorted(rows, key=lambda row: (row.current, row.kind, row.name))[:200]
+
+    def _has_room(self, recent: Collection[object]) -> bool:
+        if len(recent) >= MAX_RECENT:
+            self._overflowed_at = self._time()
+        return len(recent) < MAX_RECENT
+
+    def _forget(self) -> None:
+        oldest = self._time() - self.window
+        self._polls = {key: poll for key, poll in self._polls.items() if poll[0] > oldest}
+        self._departed = {lost: at for lost, at in self._departed.items() if at > oldest}
+
+
+def describe(peer: object, agent: str) -> str:
+    # A header's stray bytes arrive as lone surrogates, which JSON cannot carry.
+    return f"{peer or 'unix'} {agent[:200]}".strip().encode(errors="replace").decode()

@@ -1,0 +1,50 @@
+"""Decides which cluster to follow, from the cluster id that each endpoint has given. No I/O.
+
+A majority of the configured endpoints settles the id, and only another majority changes it. Until
+one has, most of those that have answered are followed provisionally, and on a tie none is.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+
+
+class Identity:
+    """Ids are etcd's. 0 stands for none."""
+
+    def __init__(self, voters: Collection[str], settled: int = 0) -> None:
+        self.followed = self.settled = settled
+        self._voters = voters
+        self._trusted = {settled}
+        # An answer stands while its endpoint is down, or a blip would hand over to a stray one.
+        self._answers: dict[str, int] = {}
+
+    def hear(self, url: str, cluster: int) -> None:
+        if url in self._voters:
+            self._answers[url] = cluster
+
+    def decide(self, waited: bool) -> None:
+        """`waited`: the endpoints that have not answered have had their time."""
+        (leader, votes), (_, rivals), *_ = *Counter(self._answers.values()).most_common(), *_NOBODY
+        if 2 * votes > len(self._voters):
+            self.followed = self.settled = leader
+            self._trusted.add(leader)
+        elif not self.settled and (waited or self.followed):
+            self.followed = leader if votes > rivals else 0
+
+    @property
+    def strays(self) -> dict[str, int]:
+        """The endpoints of other clusters than the one followed. On a tie, all."""
+        disputed = self.followed or len(set(self._answers.values())) > 1
+        return {u: c for u, c in self._answers.items() if disputed and c != self.followed}
+
+    @property
+    def doubtful(self) -> list[str]:
+        """The endpoints whose next answer could change the choice."""
+        return [url for url in self._voters if self._answers.get(url) != self.followed]
+
+    def disowns(self, cluster: int) -> bool:
+        """Whether following that cluster was a guess, which other endpoints now contradict."""
+        return cluster not in self._trusted and cluster in self.strays.values()
+
+
+_NOBODY = (0, 0), (0, 0)

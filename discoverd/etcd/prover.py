@@ -1,0 +1,126 @@
+"""Keeps the followers of one connection proved, and notices when that connection is dead.
+
+While etcd's revision stands still, one tiny read proves them all. Once it has moved, each needs an
+audit of its own, which is put off for as long as its last proof allows.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import NoReturn
+
+from discoverd.config.schema import EtcdConfig
+from discoverd.etcd.audit import audit_changes, audit_every_key
+from discoverd.etcd.connection import Connection
+from discoverd.etcd.errors import Denied, EtcdError
+from discoverd.etcd.follower import Follower
+from discoverd.model import FRESH_FOR, Proof
+from discoverd.util import tasks
+from discoverd.util.clock import Clock
+
+PROBE_INTERVAL = 2.4
+OVERDUE = 3.0  # past the usual latency; with the probe interval it keeps failover under 10 s
+AUDIT_AT = FRESH_FOR - 2.3  # a proof's age; the rest is for a lost request or a leader election
+CONCURRENT_AUDITS = 64
+NO_KEY = b"\0"
+
+
+class Prover:
+    def __init__(
+        self,
+        connection: Connection,
+        config: EtcdConfig,
+        clock: Clock,
+        emit: Callable[[Proof], None],
+    ) -> None:
+        self._connection, self._config, self._clock, self._emit = connection, config, clock, emit
+        # Each is given the refusal if etcd denies a probe of its range.
+        self._followers: dict[Follower, asyncio.Future[NoReturn]] = {}
+        self._audits = asyncio.Semaphore(CONCURRENT_AUDITS)
+        self._revision = 0
+        self._moved = asyncio.Event()
+
+    @property
+    def watches(self) -> int:
+        return len(self._followers)
+
+    async def keep_proved(self, follower: Follower) -> None:
+        """Run this beside the follower's watch. It ends only by raising, at any doubt."""
+        self._followers[follower] = denied = asyncio.get_running_loop().create_future()
+        try:
+            await tasks.race(self._audit_changes(follower), self._audit_all(follower), denied)
+        finally:
+            del self._followers[follower]
+
+    async def run(self, listing: Callable[[], bool]) -> None:
+        """Probe until the connection fails. A list can fill the link, so it excuses a delay."""
+
+        async def overdue() -> int:
+            while True:
+                await asyncio.sleep(OVERDUE + 2 * self._connection.latency)
+                if not listing():
+                    raise EtcdError("no answer in time")
+
+        answered_at, took = self._clock.now(), 0.0
+        while True:
+            await asyncio.sleep(tasks.jittered(PROBE_INTERVAL) - took)
+            asked_at = self._clock.now()
+            revision = await tasks.race(self._probe(), overdue())
+            now = self._clock.now()
+            # A proxy keeps the connection through whatever happens to etcd in such a gap.
+            if now - answered_at > FRESH_FOR and not listing():
+                raise EtcdError(f"out of touch for {now - answered_at:.0f} s")
+            answered_at, took = now, now - asked_at
+            self._prove_unchanged(revision, asked_at)
+
+    async def _probe(self) -> int:
+        """Return etcd's revision, or 0 if there is nothing that this user may read."""
+        for follower, denied in list(self._followers.items()):
+            try:
+                return await self._revision_at(follower.key_range.start)
+            except Denied as error:  # a live watch outlasts its permission
+                if not denied.done():
+                    denied.set_exception(error)
+        with suppress(Denied):
+            return await self._revision_at(NO_KEY)
+        return 0
+
+    async def _revision_at(self, key: bytes) -> int:
+        reply = await self._connection.persist(lambda _: self._connection.probe(key))
+        return int(reply.header.revision)
+
+    def _prove_unchanged(self, revision: int, asked_at: float) -> None:
+        unchanged = [each for each in self._followers if each.proved_revision == revision]
+        for follower in unchanged:
+            follower.prove(revision, asked_at)
+        self._emit(Proof([part for each in unchanged for part in each.inner], revision, asked_at))
+        if revision > self._revision:
+            self._revision = revision
+            self._moved.set()
+            self._moved.clear()
+
+    async def _passing(self, revision: int) -> None:
+        while self._revision <= revision:
+            await self._moved.wait()
+
+    async def _audit_changes(self, follower: Follower) -> None:
+        usual = self._clock.now() - follower.proved_at  # the list's time, to begin with
+        took = usual
+        while True:
+            await self._passing(follower.proved_revision)
+            wait = tasks.jittered(min(self._config.audit_interval, AUDIT_AT - took))
+            await asyncio.sleep(follower.proved_at + wait - self._clock.now())
+            queued = monotonic()
+            async with self._audits:
+                started = monotonic()
+                await audit_changes(follower, usual)
+            usual, took = monotonic() - started, monotonic() - queued
+            self._emit(Proof([*follower.inner], follower.proved_revision, follower.proved_at))
+
+    async def _audit_all(self, follower: Follower) -> None:
+        while True:
+            audited = follower.proved_revision
+            await asyncio.sleep(tasks.jittered(self._config.full_audit_interval))
+            await self._passing(audited)
+            await audit_every_key(follower)

@@ -1,1 +1,0 @@
-"""Time and waiting: pacing, freshness, view lifetime, watchers, receipts and name resolution."""

@@ -1,0 +1,74 @@
+"""Logs what is notable in the catalog's updates, and keeps the last few for /status."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+
+import structlog
+
+from discoverd.catalog.catalog import Catalog
+from discoverd.catalog.freshness import Source
+from discoverd.catalog.service import Cause, Update
+from discoverd.catalog.table import Move
+from discoverd.model import Kind
+from discoverd.records.reader import BOOKKEEPING
+from discoverd.util.logs import BURST
+from discoverd.v1.replies import Change
+
+log = structlog.get_logger()
+
+
+class Changes:
+    def __init__(self, catalog: Catalog) -> None:
+        # The first few moves, or None after a whole list.
+        self._recent: deque[tuple[str, int, int, Sequence[Move] | None]] = deque(maxlen=50)
+        self._last_version = 0
+        catalog.listen(self._note)
+
+    def status(self) -> list[Change]:
+        return [
+            Change(name, version, revision, _describe_all(moves))
+            for name, version, revision, moves in reversed(self._recent)
+        ]
+
+    def _note(self, update: Update) -> None:
+        service = update.service
+        if service.version > self._last_version:
+            self._last_version = service.version
+            moves = update.moves[:5] if update.views.get(service.whole) else None
+            self._recent.append((service.name, service.version, service.whole.revision, moves))
+        if update.cause is Cause.RESTORED:
+            log.warning(
+                "etcd was restored or wiped", service=service.name, held=len(service.table.held)
+            )
+        elif update.cause is Cause.STOOD_IN:
+            saved = service.freshness.source is Source.SAVED
+            event = "serving saved state" if saved else "serving fallback addresses"
+            log.warning(event, service=service.name)
+        if update.skipped:
+            _log_skipped(update)
+
+
+def _log_skipped(update: Update) -> None:
+    noted = (
+        (key, skip)
+        for key, skip in update.skipped
+        if skip.kind is not Kind.FILTERED and skip is not BOOKKEEPING
+    )
+    for key, skip in islice(noted, 2 * BURST):
+        event = "record rejected" if skip.kind is Kind.REJECTED else "key passed over"
+        shown = key[:500].decode(errors="backslashreplace")
+        log.warning(event, service=update.service.name, key=shown, reason=skip.reason)
+
+
+def _describe_all(moves: Sequence[Move] | None) -> list[str]:
+    return [_describe(move) for move in moves if move[1] != move[2]] if moves else ["listed"]
+
+
+def _describe(move: Move) -> str:
+    _, old, new = move
+    if new is None:
+        return f"{old and old.address} left"
+    if old is None:
+        return f"{new.address} joined"
+    return f"{new.address} is {new.state}" if new.state != old.state else f"{new.address} changed"

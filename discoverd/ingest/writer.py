@@ -1,0 +1,67 @@
+"""The only writer of the catalog: it applies the mirror's events, new settings and the time."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from discoverd.catalog.catalog import Catalog, Steps
+from discoverd.catalog.freshness import Saved
+from discoverd.config.schema import Config
+from discoverd.ingest.pacer import Pacer
+from discoverd.model import Batch, Lost, Proof, Snapshot
+from discoverd.util.tasks import race
+
+TICK = 0.25
+TURN = 0.005  # long work lets others run this often
+
+
+class Writer:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._time = catalog.clock.awake
+        self._pacer = Pacer(catalog.apply, self._time, catalog.stopwatch)
+        # Work that spans turns of the loop takes this, so that no two steps interleave.
+        self._writing = asyncio.Lock()
+
+    async def configure(self, config: Config, saved: Mapping[str, Saved] | None = None) -> None:
+        async with self._writing:
+            with self._pacer.paused():  # the watches go on while services are rebuilt
+                await self._finish(self._catalog.configure(config, saved or {}))
+
+    async def replace(self, snapshot: Snapshot) -> None:
+        async with self._writing:
+            self._pacer.flush()
+            await self._finish(self._catalog.replace(snapshot))
+
+    def apply(self, batches: Iterable[Batch]) -> None:
+        self._pacer.add(batches)
+
+    def prove(self, proof: Proof) -> None:
+        # It speaks of all events so far, so it must not overtake those that are being gathered.
+        self._pacer.then(partial(self._catalog.prove, proof))
+
+    def lose(self, lost: Lost) -> None:
+        self._catalog.lose(lost)
+
+    async def run(self) -> None:
+        await race(self._expire(), self._fill_in(), self._pacer.run())
+
+    async def _expire(self) -> None:
+        while True:
+            await asyncio.sleep(TICK)
+            self._catalog.expire()
+
+    async def _fill_in(self) -> None:
+        while True:
+            await asyncio.sleep(TICK)
+            async with self._writing:
+                self._pacer.flush()
+                self._catalog.release_held()
+                await self._finish(self._catalog.stand_in())
+
+    async def _finish(self, steps: Steps) -> None:
+        pause_at = self._time() + TURN
+        for _ in steps:
+            if self._time() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = self._time() + TURN

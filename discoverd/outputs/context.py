@@ -1,0 +1,37 @@
+"""All that an output is given."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from discoverd.catalog.catalog import Catalog
+from discoverd.config.schema import Config
+from discoverd.delivery.consumers import Consumers
+from discoverd.delivery.receipts import Receipts
+from discoverd.outputs.descriptors import Descriptors
+from discoverd.outputs.grpc_calls import Methods
+from discoverd.routing.router import Router
+from discoverd.state.store import Store
+from discoverd.util.tasks import Supervisor
+
+# Entered before the services change, and left after.
+Reload = Callable[[Config], AbstractAsyncContextManager[None]]
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Config  # as it was at the start
+    folder: Path  # where relative paths start
+    catalog: Catalog
+    router: Router
+    consumers: Consumers
+    receipts: Receipts
+    store: Store
+    supervisor: Supervisor
+    descriptors: Descriptors
+    # What each part offers to the others.
+    reports: dict[str, Callable[[], Any]] = field(default_factory=dict)  # sections of /status
+    grpc_services: dict[str, Methods] = field(default_factory=dict)
+    reloads: list[Reload] = field(default_factory=list)

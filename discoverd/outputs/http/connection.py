@@ -1,0 +1,68 @@
+"""An HTTP connection that answers a client which has stopped sending, and knows if it is idle."""
+
+import asyncio
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, cast
+
+from aiohttp import web
+
+from discoverd.outputs.descriptors import Descriptors
+
+
+class Connection(web.RequestHandler):
+    __slots__ = ("_descriptors", "_on_hang_up", "hung_up")
+
+    def __init__(self, server: web.Server, descriptors: Descriptors) -> None:
+        unlogged: Any = None
+        super().__init__(server, loop=asyncio.get_running_loop(), access_log=unlogged)
+        self.hung_up = False  # the client has shut its sending half, or has gone
+        self._on_hang_up: Callable[[], None] | None = None
+        self._descriptors = descriptors
+
+    @property
+    def idle_since(self) -> float | None:
+        """For comparing connections. None while a request is being answered."""
+        return self._next_keepalive_close_time if self._waiter and not self._messages else None
+
+    def on_hang_up(self, end: Callable[[], None]) -> None:
+        """A client that has hung up looks like one that has gone, so nothing may wait for it."""
+        self._on_hang_up = end
+        if self.hung_up:
+            end()
+
+    def close_after_last(self) -> None:
+        if not self._messages:
+            self.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._descriptors.accepted(transport)
+
+    def eof_received(self) -> Any:
+        """Return whether to stay open, which TLS cannot."""
+        if self.idle_since is not None or self.ssl_context:
+            return False
+        self.hung_up = True
+        self.close_after_last()
+        if self._on_hang_up:
+            self._on_hang_up()
+        return True
+
+
+class Server(web.Server):
+    def __init__(self, handle: Any, descriptors: Descriptors) -> None:
+        super().__init__(handle, handler_cancellation=True)
+        self._descriptors = descriptors
+        descriptors.watch("http", self._idle)
+
+    def __call__(self) -> Connection:
+        return Connection(self, self._descriptors)
+
+    def _idle(self) -> list[asyncio.Transport]:
+        connections = cast(list[Connection], self.connections)
+        idle = [(at, c.transport) for c in connections if (at := c.idle_since) and c.transport]
+        return [transport for _, transport in sorted(idle, key=lambda pair: pair[0])]
+
+
+connection_of: Callable[[web.BaseRequest], Connection] = attrgetter("_protocol")

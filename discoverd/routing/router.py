@@ -1,0 +1,104 @@
+"""The one routing step: every output that names addresses takes a view's routes from here."""
+
+import asyncio
+from collections.abc import Callable
+
+from discoverd.catalog.view import View
+from discoverd.errors import Unavailable
+from discoverd.routing.resolver import Lookup, Resolver, system_lookup
+from discoverd.routing.routes import Endpoint, Page, Routes
+from discoverd.util import address
+from discoverd.util.tasks import Supervisor
+
+REFRESH = 5.0
+
+
+class Router:
+    def __init__(self, supervisor: Supervisor, lookup: Lookup = system_lookup) -> None:
+        self._resolver = Resolver(supervisor, self._host_changed, lookup)
+        self._users: dict[str, set[View]] = {}
+        self._generations: dict[View, int] = {}  # rises when one of the view's names changes
+        self._listeners: list[Callable[[View], None]] = []
+
+    def listen(self, listener: Callable[[View], None]) -> None:
+        """Hear of each view whose routes differ though its set does not."""
+        self._listeners.append(listener)
+
+    def published(self, view: View) -> Routes:
+        """With addresses as the records give them."""
+        return view.cache.get(_published, view)
+
+    def resolved(self, view: View) -> Routes:
+        """With IP addresses only. Raises while that is unknown. `settle` the view first."""
+        if not view.digest:
+            raise Unavailable(f"service {view.service.name!r} is not known yet")
+        if not (hosts := view.cache.get(_hosts, view)):
+            return self.published(view)
+        routes = view.cache.get(self._resolve, view, self._generations.get(view, 0))
+        # While DNS is down, a load balancer must not be told that the service is empty.
+        if not (routes.any_ready or all(self._resolver.name(host).decided for host in hosts)):
+            raise Unavailable(f"the host names of {view.service.name!r} are not resolved yet")
+        return routes
+
+    async def settle(self, *views: View) -> None:
+        """Start the lookups that the views need, and give new ones a moment to finish."""
+        if hosts := [host for view in views for host in self._use(view)]:
+            await self._resolver.settle(hosts)
+
+    def problems(self, view: View) -> dict[str, str]:
+        """The hosts that are missing from the resolved routes, and why."""
+        names = {host: self._resolver.name(host) for host in self._use(view)}
+        return {host: name.error for host, name in names.items() if name.error and not name.ips}
+
+    async def run(self) -> None:
+        """Refresh each name for as long as a record holds it."""
+        while True:
+            await asyncio.sleep(REFRESH)
+            views = {view for users in self._users.values() for view in users}
+            self._users = {}
+            used = {view for view in views if self._use(view)}
+            self._generations = {v: n for v, n in self._generations.items() if v in used}
+            self._resolver.refresh(self._users)
+
+    def _use(self, view: View) -> set[str]:
+        hosts = view.cache.get(_hosts, view)
+        for host in hosts:
+            self._users.setdefault(host, set()).add(view)
+        return hosts
+
+    def _host_changed(self, host: str) -> None:
+        for view in self._users.get(host, ()):
+            self._generations[view] = self._generations.get(view, 0) + 1
+            for listener in self._listeners:
+                listener(view)
+
+    def _resolve(self, view: View, _generation: int) -> Routes:
+        self._use(view)
+        pages = [
+            page.but([found for each in page.endpoints for found in self._at_ips(each)])
+            if page.cache.get(_page_hosts, page)
+            else page
+            for page in view.members.render(Page.of)
+        ]
+        return Routes(pages, view.cache.stopwatch)
+
+    def _at_ips(self, endpoint: Endpoint) -> list[Endpoint]:
+        host, port = address.split(endpoint.address)
+        if address.is_ip(host):
+            return [endpoint]
+        ips = self._resolver.name(host).ips
+        return [Endpoint(address.join(ip, port), endpoint.instance) for ip in ips]
+
+
+def _published(view: View) -> Routes:
+    return Routes(view.members.render(Page.of), view.cache.stopwatch)
+
+
+def _hosts(view: View) -> set[str]:
+    pages = view.members.render(Page.of)
+    return {host for page in pages for host in page.cache.get(_page_hosts, page)}
+
+
+def _page_hosts(page: Page) -> set[str]:
+    hosts = {each.address.rpartition(":")[0] for each in page.endpoints}
+    return {host for host in hosts if not address.is_ip(host)}

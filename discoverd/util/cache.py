@@ -1,0 +1,51 @@
+"""The one cache: whatever is derived from a set is built at its first use, and kept on the set."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
+
+R = TypeVar("R")
+S = TypeVar("S")
+Arguments = TypeVarTuple("Arguments")
+
+
+class Stopwatch:
+    """Adds up the time that caches spend on building."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.seconds = 0.0
+        self._clock = clock
+
+    def time(self, work: Callable[[], R]) -> R:
+        before, started = self.seconds, self._clock()
+        result = work()
+        self.seconds = before + self._clock() - started  # so nested builds count once
+        return result
+
+
+class Cache:
+    """Keeps one result for each function, so the functions must be long-lived."""
+
+    __slots__ = ("_kept", "stopwatch")
+
+    def __init__(self, stopwatch: Stopwatch | None = None) -> None:
+        self.stopwatch = stopwatch
+        self._kept: dict[object, tuple[tuple[Any, ...], Any]] = {}
+
+    def get(self, build: Callable[[S, *Arguments], R], source: S, *arguments: *Arguments) -> R:
+        """Return `build(source, *arguments)`, built anew only after `clear` or for other arguments.
+
+        `source` is what the cache belongs to. It is not kept, so dropping it frees all at once.
+        """
+        kept = self._kept.get(build)
+        if kept is None or kept[0] != arguments:
+            work: Callable[[], R] = partial(build, source, *arguments)
+            kept = self._kept[build] = (
+                arguments,
+                self.stopwatch.time(work) if self.stopwatch else work(),
+            )
+        result: R = kept[1]
+        return result
+
+    def clear(self) -> None:
+        self._kept.clear()

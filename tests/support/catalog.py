@@ -1,0 +1,61 @@
+"""A catalog with no daemon around it, on a clock that moves only when told."""
+
+from discoverd.catalog.catalog import Catalog
+from discoverd.config.schema import Config, ServiceConfig
+from discoverd.model import KeyRange, Record, Snapshot
+from discoverd.util.clock import Clock
+from tests.support.etcd import session
+
+KEYS = KeyRange(b"s")
+
+
+class FakeClock(Clock):
+    def __init__(self):
+        self.real = self._awake = 1000.0  # `real` is the truth, which the daemon cannot read
+        self._unix = 1.8e9
+        super().__init__()
+
+    def awake(self):
+        return self._awake
+
+    def unix(self):
+        return self._unix
+
+    def run(self, seconds):
+        self._awake += seconds
+        self.suspend(seconds)
+
+    def suspend(self, seconds):
+        self.real += seconds
+        self.set_wall_clock_by(seconds)
+
+    def set_wall_clock_by(self, seconds):
+        self._unix += seconds
+
+
+def record(name, address="127.0.0.2:1", created=1, **fields):
+    return Record(f"s/{name}".encode(), session(address, **fields).encode(), created)
+
+
+def finish(steps):
+    for _ in steps:
+        pass
+
+
+def catalog_of(clock=None, saved=None, **settings):
+    """With one service, `s`, that is still unknown."""
+    catalog = Catalog(clock or FakeClock())
+    config = Config(services={"s": ServiceConfig(prefix="s", **settings)})
+    finish(catalog.configure(config, {"s": saved} if saved else {}))
+    return catalog
+
+
+def snapshot(catalog, records, revision=1, cluster=1):
+    ordered = sorted(records, key=lambda each: each.key)
+    return Snapshot(KEYS, ordered, revision, cluster, catalog.clock.now())
+
+
+def listed(records, **settings):
+    catalog = catalog_of(**settings)
+    finish(catalog.replace(snapshot(catalog, records)))
+    return catalog
