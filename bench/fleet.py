@@ -4,11 +4,11 @@ import re
 import time
 from contextlib import closing
 
-from bench.rig import CORES, LOAD_CORE, cpu, fill, megabytes, ms, on, record, timed
+from bench.rig import CORES, LOAD_CORE, SERVER_CORE, cpu, fill, megabytes, ms, on, record, timed
 from tests.support.daemon import fetch
-from tests.support.etcd import Cluster
+from tests.support.etcd import Cluster, GrpcProxy
 from tests.support.proxy import Proxy
-from tests.support.system import free_address, program, until
+from tests.support.system import until
 
 DAEMONS = 50
 
@@ -69,16 +69,10 @@ def fleet(rig):
 def grpc_proxy(rig):
     with on(*CORES):
         cluster = rig.enter_context(closing(Cluster(rig.folder)))
-    address, members = free_address(), cluster.members
-    endpoints = ",".join(member.address for member in members)
-    rig.spawn(
-        program("etcd"),
-        "grpc-proxy",
-        "start",
-        f"--endpoints={endpoints}",
-        f"--listen-addr={address}",
-    )
-    daemon = rig.daemon(address, ["s"])
+    members = cluster.members
+    with on(SERVER_CORE):
+        proxy = rig.enter_context(closing(GrpcProxy(rig.folder, members)))
+    daemon = rig.daemon(proxy.address, ["s"])
     for n, member in enumerate(members):
         member.freeze()
         revision, started = cluster.put("svc/s/0", record(0, n + 1), member), time.monotonic()
@@ -95,7 +89,7 @@ def grpc_proxy(rig):
         )
         yield (
             f"Behind grpc-proxy, member {n + 1} of 3 frozen",
-            f"a write shows {shown}; wrongly fresh until {wrong_until - started:.1f} s",
+            f"a write shows {shown}; fresh without it until {wrong_until - started:.1f} s",
         )
         member.thaw()
         until(lambda: not daemon.set("s")["stale"], 60)

@@ -64,7 +64,7 @@ async def _compare(follower: Follower, read: Read) -> None:
     with follower.journal() as journal:
         revision, count = await read(take)
         newest = max(differing.values(), default=0)
-        patience = SILENCE + min(monotonic() - started, 2 * follower.connection.latency)
+        patience = SILENCE + min(monotonic() - started, 2 * follower.connection.link.latency)
         while follower.cursor < revision and (follower.cursor < newest or len(modified) != count):
             follower.heard.clear()
             try:

@@ -14,13 +14,13 @@ from aetcd import rpc
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Invalid
 from discoverd.etcd.errors import AuthDisabled, AuthError, Denied, EtcdError, from_rpc
+from discoverd.etcd.link import Link
 from discoverd.util import files, tasks
 
 T = TypeVar("T")
 
 TIMEOUT = 60.0  # slow is not dead: the probe and the keepalive notice a dead member much sooner
 HEDGE = 0.5  # how much later than usual an answer may be before the read is sent again
-MAX_LATENCY = 5.0  # past this, the daemon itself was probably paused
 
 _OPTIONS = [
     # All four are needed to notice a frozen member. etcd punishes pings under 5 s apart.
@@ -67,7 +67,7 @@ class Connection:
     def __init__(self, url: str, config: EtcdConfig) -> None:
         self.url = url
         self.cluster_id = 0
-        self.latency = 0.0  # of the last small read
+        self.link = Link()
         self._revision = 0  # the highest that etcd has shown
         self._config = config
         scheme, _, target = url.partition("://")
@@ -132,7 +132,7 @@ class Connection:
         """The cheapest read that tells etcd's revision."""
         started = time.monotonic()
         reply = await self.range(key=key, count_only=True)
-        self.latency = min(time.monotonic() - started, MAX_LATENCY)
+        self.link.answered(time.monotonic() - started)
         return reply
 
     async def range(self, **request: Any) -> Any:
@@ -154,7 +154,7 @@ class Connection:
 
         etcd's grpc-proxy hands requests to its members in turn, a frozen one included.
         """
-        return await tasks.hedged(read, HEDGE + 3 * max(usual, self.latency), TIMEOUT)
+        return await tasks.hedged(read, HEDGE + 3 * max(usual, self.link.latency), TIMEOUT)
 
     async def stream(self, method: Any, request: Any) -> AsyncGenerator[Any, None]:
         """Send one request and yield the replies. The end of the stream is an error too."""

@@ -130,6 +130,7 @@ class Endpoints:
         try:
             winner = await tasks.hedged(attempt, REDIAL, PATIENCE)
         except Error as error:
+            self.identity.miss(url)
             return str(error)
         finally:
             for connection in dialled:

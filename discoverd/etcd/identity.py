@@ -22,6 +22,11 @@ class Identity:
         if url in self._voters:
             self._answers[url] = cluster
 
+    def miss(self, url: str) -> None:
+        """The endpoint has failed. It takes live answers to overturn a settled id."""
+        if self.settled and self._answers.get(url) != self.settled:
+            self._answers.pop(url, None)
+
     def decide(self, waited: bool) -> None:
         """`waited`: the endpoints that have not answered have had their time."""
         (leader, votes), (_, rivals), *_ = *Counter(self._answers.values()).most_common(), *_NOBODY

@@ -22,6 +22,7 @@ from discoverd.util.clock import Clock
 PROBE_INTERVAL = 2.4
 OVERDUE = 3.0  # past the usual latency; with the probe interval it keeps failover under 10 s
 AUDIT_AT = FRESH_FOR - 2.3  # a proof's age; the rest is for a lost request or a leader election
+SLOW = 1.5  # with more latency, there is no time to wait for a probe before an audit
 CONCURRENT_AUDITS = 64
 NO_KEY = b"\0"
 
@@ -58,7 +59,7 @@ class Prover:
 
         async def overdue() -> int:
             while True:
-                await asyncio.sleep(OVERDUE + 2 * self._connection.latency)
+                await asyncio.sleep(OVERDUE + 2 * self._connection.link.latency)
                 if not listing():
                     raise EtcdError("no answer in time")
 
@@ -95,13 +96,18 @@ class Prover:
         for follower in unchanged:
             follower.prove(revision, asked_at)
         self._emit(Proof([part for each in unchanged for part in each.inner], revision, asked_at))
-        if revision > self._revision:
-            self._revision = revision
+        if revision > self._revision or self._is_slow:
+            self._revision = max(self._revision, revision)
             self._moved.set()
             self._moved.clear()
 
+    @property
+    def _is_slow(self) -> bool:
+        return self._connection.link.latency > SLOW
+
     async def _passing(self, revision: int) -> None:
-        while self._revision <= revision:
+        """Wait until etcd may be past this revision."""
+        while self._revision <= revision and not self._is_slow:
             await self._moved.wait()
 
     async def _audit_changes(self, follower: Follower) -> None:
@@ -109,7 +115,11 @@ class Prover:
         took = usual
         while True:
             await self._passing(follower.proved_revision)
-            wait = tasks.jittered(min(self._config.audit_interval, AUDIT_AT - took))
+            wait = tasks.jittered(
+                min(
+                    self._config.audit_interval, AUDIT_AT - max(took, self._connection.link.latency)
+                )
+            )
             await asyncio.sleep(follower.proved_at + wait - self._clock.now())
             queued = monotonic()
             async with self._audits:

@@ -117,6 +117,22 @@ def test_reload_adds_changes_and_removes_without_disturbing_others(etcd, serve):
     settles(lambda: daemon.status()["etcd"]["watches"], 1)
 
 
+def test_services_come_and_go_down_to_none(etcd, serve):
+    etcd.put("svc/web/1", session("127.0.0.2:1"))
+    daemon = serve("[services]")
+    for _ in range(2):
+        assert daemon.get("/readyz").status == daemon.get("/metrics").status == 200
+        assert daemon.get("/v1/services").json == {"services": []}
+        assert (daemon.get("/v1/traefik").json, daemon.get("/v1/prometheus").json) == ({}, [])
+        assert daemon.get("/v1/services/web").status == 404
+        daemon.reload(WEB)
+        settles(daemon.addresses, ["127.0.0.2:1"])
+        daemon.reload("")  # a file that is being written
+        assert "no services" in daemon.status()["config"]["error"]
+        daemon.reload("[services]")
+    settles(lambda: daemon.status()["etcd"]["watches"], 0)
+
+
 def test_inspection_commands(etcd, serve, spawn):
     etcd.put("svc/web/1", session("127.0.0.2:1", ServerLabels={"x": "\x1b[2J\n."}))
     daemon = serve()

@@ -24,15 +24,23 @@ def relay(etcd, stack):
 def test_a_lost_event_is_repaired_and_counted(etcd, relay, serve, loss, buried):
     if loss != "put":
         etcd.put("svc/web/1", session(OLD))
-    only_the_full_audit_sees_it = loss == "overwrite" and buried
-    daemon = serve(
-        OFTEN + 'full_audit_interval = "1s"' * only_the_full_audit_sees_it, relay.address
-    )
+    daemon = serve(OFTEN, relay.address)
     relay.losing.add("svc/web/1")
     change = {"svc/web/1": None if loss == "delete" else session(NEW)}
     etcd.transact(change | ({"svc/web/id": "1"} if buried else {}))
     settles(daemon.addresses, [] if loss == "delete" else [NEW])
     assert daemon.metric("discoverd_audit_repairs_total") == 1
+
+
+def test_a_past_that_was_rewritten_behind_a_proxy_is_repaired(etcd, relay, serve):
+    etcd.put("svc/web/1", session(OLD))
+    daemon = serve(WEB + '[etcd]\nfull_audit_interval = "1s"', relay.address)
+    daemon.child.send(signal.SIGSTOP)
+    etcd.wipe()
+    etcd.put("svc/web/2", session(NEW))  # as many keys, and none past the old revision
+    etcd.put("other", "")
+    daemon.child.send(signal.SIGCONT)
+    settles(daemon.addresses, [NEW])
 
 
 def test_churn_is_not_taken_for_loss(etcd, serve):
@@ -68,8 +76,13 @@ def test_a_reader_that_is_slow_during_a_compaction_ends_up_right(etcd, relay, se
 def test_lists_take_over_from_a_watch_with_a_backlog_and_hand_back(etcd, serve):
     daemon = serve()
     daemon.child.send(signal.SIGSTOP)
-    for n in range(3000):
-        etcd.put(f"svc/web/{n % 50}", session(f"127.0.0.2:{n + 1}", Padding="x" * 10_000))
+    for n in range(0, 3000, 50):  # at once, since after a long pause the daemon would reconnect
+        etcd.put_at_once(
+            {
+                f"svc/web/{k}": session(f"127.0.0.2:{n + k + 1}", Padding="x" * 10_000)
+                for k in range(50)
+            }
+        )
     daemon.child.send(signal.SIGCONT)
     settles(lambda: set(daemon.addresses()), {f"127.0.0.2:{n}" for n in range(2951, 3001)})
     assert daemon.logged("too many writes for a watch; listing")

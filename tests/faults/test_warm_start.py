@@ -1,12 +1,15 @@
 """Saved state and fallback addresses."""
 
+import shutil
 import sys
+from pathlib import Path
 from time import time
 
 import pytest
 
 from discoverd.model import Record
 from discoverd.outputs.hooks.ledger import Ledger
+from discoverd.state.folder import claimed
 from discoverd.state.store import Store
 from discoverd.state.warm_start import State
 from tests.support.daemon import WEB
@@ -96,6 +99,34 @@ def test_daemons_that_share_a_folder_keep_their_own_state(etcd, serve, tmp_path)
     assert len(list(tmp_path.glob("shared/*/records"))) == 2
 
 
+def test_daemons_that_share_a_listen_address_too_keep_their_own_state(etcd, serve, tmp_path):
+    """As in two containers. A link gives the second one's folder the first one's name."""
+    etcd.put("svc/web/1", session("127.0.0.2:1"))
+    hook = '[hooks.h]\nservice = "web"\ncommand = ["sh", "-c", "echo >>ran"]'
+    first, second = serve(WEB + hook), serve(WEB + hook, start=False)
+    second.state_file.parent.parent.mkdir()
+    second.state_file.parent.symlink_to(first.state_file.parent)
+
+    def applied(daemon):
+        settles(lambda: daemon.status()["hooks"]["h"]["state"], "applied")
+        return Path(daemon.status()["state"]["folder"]).resolve(), (
+            daemon.folder / "ran"
+        ).read_text()
+
+    before = [applied(first), applied(second.start())]
+    assert before[0][0] != before[1][0]
+    assert [first.stop(), second.stop()] == [0, 0]
+    assert [applied(second.start()), applied(first.start())] == before[::-1]
+
+
+def test_a_newcomer_to_a_shared_folder_is_not_told_what_anothers_hooks_applied(tmp_path):
+    with claimed(tmp_path / "a", "one") as one, claimed(tmp_path / "a", "two") as two:
+        for folder in (one, two):
+            (folder / "hook-h").touch()
+    with claimed(tmp_path / "a", "three") as three, claimed(tmp_path / "a", "two") as again:
+        assert (list(three.glob("hook-*")), list(again.glob("hook-*"))) == ([], [two / "hook-h"])
+
+
 def test_kill_9_during_saves_leaves_a_whole_file(tmp_path, spawn):
     writer = f"""if True:
         import asyncio, itertools, pathlib
@@ -119,3 +150,15 @@ def test_files_of_format_1_open():
     assert (key_range.start, saved.revision) == (b"svc/web", 2)
     assert saved.records == [Record(b"svc/web/1", session("127.0.0.1:8001").encode(), 2)]
     assert store.load("hook", Ledger).applied["svc/web/1"].address == "127.0.0.1:8001"
+
+
+def test_a_daemon_starts_from_the_sample_of_format_1(serve, tmp_path):
+    sample = Store(ROOT / "tests/data/state-1").load("records", State)
+    (endpoint,) = sample.endpoints
+    config = (
+        WEB + f'[state]\nmax_age = "99999d"\n[etcd.overrides]\n"{endpoint}" = "{free_address()}"'
+    )
+    daemon = serve(config, endpoint, start=False)
+    daemon.state_file.parent.mkdir(parents=True)
+    shutil.copy(ROOT / "tests/data/state-1/records", daemon.state_file)
+    assert (daemon.start().addresses(), daemon.set()["stale"]) == (["127.0.0.1:8001"], True)

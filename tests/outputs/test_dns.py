@@ -9,7 +9,7 @@ from dns import rcode
 
 from tests.support.daemon import WEB
 from tests.support.etcd import session
-from tests.support.system import OFFLINE, free_port, settles
+from tests.support.system import RIGGED, free_port, settles
 
 SRV = "_web._tcp.discoverd."
 
@@ -44,7 +44,7 @@ def test_addresses_and_srv_targets(etcd, serve_dns, ask, tcp):
     addresses = "127.0.0.1:80", "localhost:80", "127.0.0.1:81", "[::1]:80", "nowhere.invalid:80"
     etcd.load({f"svc/web/{n}": session(each) for n, each in enumerate(addresses)})
     etcd.put("svc/web/draining", session("127.0.0.9:80", Stopping=True))
-    daemon = serve_dns(command=OFFLINE)
+    daemon = serve_dns(command=RIGGED)
     assert data(ask("WeB.DiscoverD.", tcp=tcp)) == ["127.0.0.1"]
     assert data(ask("web.discoverd.", "AAAA", tcp)) == ["::1"]
     reply = ask(SRV, "SRV", tcp)
@@ -56,6 +56,25 @@ def test_addresses_and_srv_targets(etcd, serve_dns, ask, tcp):
     assert "does not resolve" in daemon.explain()["svc/web/4"]["reason"]
     daemon.synced(etcd.put("svc/web/9", session("127.0.0.2:80")))
     assert data(ask("WeB.DiscoverD.", tcp=tcp)) == ["127.0.0.1", "127.0.0.2"]
+
+
+def test_nginxs_form_of_the_srv_name_and_the_dnssec_bits(etcd, serve_dns, ask):
+    etcd.put("svc/web/1", session("127.0.0.2:80"))
+    serve_dns()
+    assert data(ask("_http._tcp.web.discoverd.", "SRV")) == data(ask(SRV, "SRV"))
+    assert ask("_tcp.web.discoverd.").rcode() == rcode.NOERROR
+    assert ask("_http._tcp.wbe.discoverd.", "SRV").rcode() == rcode.NXDOMAIN
+    for wanted in (True, False):
+        reply = ask(SRV, "SRV", use_edns=0, want_dnssec=wanted)
+        assert bool(reply.ednsflags & dns.flags.DO) == wanted
+
+
+@pytest.mark.parametrize(("wildcard", "asked"), [("0.0.0.0", "127.0.0.2"), ("[::]", "::1")])
+def test_a_wildcard_listener_replies_from_the_address_that_was_asked(serve, port, wildcard, asked):
+    serve(flags=["--dns", f"{wildcard}:{port}", "--allow-remote"])
+    for _ in ("worked out", "cached"):
+        reply = dns.query.udp(dns.message.make_query(SRV, "SRV"), asked, 10, port)
+        assert reply.rcode() == rcode.NOERROR
 
 
 def test_unknown_empty_and_absent_differ(etcd, serve_dns, ask):

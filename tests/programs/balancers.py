@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.support.daemon import Daemon, fetch
-from tests.support.system import OFFLINE, ROOT, Child, accepts, free_port, program, until
+from tests.support.system import RIGGED, ROOT, Child, accepts, free_port, program, until
 
 SERVICES = """
 [services.web]
@@ -26,7 +26,7 @@ class Balancer:
         self.port, self._stack = free_port(), stack
         dns = free_port()
         self.daemon = Daemon(
-            folder / "daemon", etcd.address, flags=["--dns", f"127.0.0.1:{dns}"], command=OFFLINE
+            folder / "daemon", etcd.address, flags=["--dns", f"127.0.0.1:{dns}"], command=RIGGED
         )
         stack.callback(self.daemon.close)
         self.folder = shutil.copytree(ROOT / "config", folder / "config")

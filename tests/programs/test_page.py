@@ -20,7 +20,8 @@ def browser(tmp_path):
     options.binary_location = program("chromium")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
     flags += " disable-component-update disable-sync window-size=1200,1100"
-    flags += " no-sandbox" * (os.geteuid() == 0)
+    if os.geteuid() == 0:
+        flags += " no-sandbox"
     for flag in (*flags.split(), "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"):
         options.add_argument(f"--{flag}")
     options.add_argument(f"--user-data-dir={tmp_path}/chromium")

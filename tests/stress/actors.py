@@ -4,12 +4,14 @@ import http.client
 import json
 import queue
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 
 import grpc
 
 from discoverd.client import Client
+from tests.stress.history import Answer
 from tests.support.etcd import session
 
 PREFIX = "svc/web/"
@@ -49,38 +51,62 @@ def repeat(stop, step, pause):
 
 
 class Readers:
-    """One reader on each interface. `seen` gets (reader, version, revision, instances)."""
+    """One reader on each interface. Each puts every `Answer` that it gets into `seen`."""
 
     def __init__(self, daemon, stop):
         self.seen = queue.SimpleQueue()
         self.latest = {}
-        self.stale = {}
+        self.paused = (0, 0)  # from when until when the daemon was last stopped
         self._daemon, self._digest = daemon, ""
         self.client = Client(daemon.grpc)
         self.names = "poll", "long_poll", "sse", "grpc_watch"
-        for name in self.names:
+        for name in (*self.names, "status"):
             repeat(stop, getattr(self, name), 0.02)
 
     def poll(self):
-        self._note("poll", self._daemon.set())
+        asked = time.monotonic()
+        self._note("poll", asked, self._daemon.set())
 
     def long_poll(self):
+        asked = time.monotonic()
         answer = self._daemon.set(query=f"?after={self._digest}&wait=1s")
         self._digest = answer["digest"]
-        self._note("long_poll", answer)
+        self._note("long_poll", asked, answer)
+
+    def status(self):
+        """It has the age of a fresh set too."""
+        asked, web = time.monotonic(), self._daemon.status()["services"]["web"]
+        if web["digest"]:
+            fields = web["version"], web["revision"], None, web["stale"], web["age_seconds"]
+            self.seen.put(Answer("status", asked, *fields))
 
     def sse(self):
-        for answer in iter(partial(self._daemon.events().next, None), None):
-            self._note("sse", answer)
+        self._follow("sse", iter(partial(self._daemon.events().next, None), None))
 
     def grpc_watch(self):
-        for found in self.client.watch("web"):
-            instances = [instance._asdict() for instance in found.instances]
-            self._note("grpc_watch", vars(found) | {"instances": instances})
+        self._follow(
+            "grpc_watch",
+            (
+                vars(found) | {"instances": [instance._asdict() for instance in found.instances]}
+                for found in self.client.watch("web")
+            ),
+        )
 
-    def _note(self, name, answer):
+    def _follow(self, name, answers):
+        """A stream's set is believed until the next one comes, so it is checked as of then too."""
+        before = None
+        for answer in answers:
+            now, (stopped, resumed) = time.monotonic(), self.paused
+            now = stopped if stopped < now < resumed + 1 else now
+            if before and not before.stale:
+                self.seen.put(before._replace(at=now))
+            before = self._note(name, now - 0.5, answer)  # the time that it may have been under way
+
+    def _note(self, name, at, body):
         live = {
-            i["key"]: (i["address"], i["state"]) for i in answer["instances"] if not i.get("held")
+            i["key"]: (i["address"], i["state"]) for i in body["instances"] if not i.get("held")
         }
-        self.latest[name], self.stale[name] = live, answer["stale"]
-        self.seen.put((name, answer["version"], answer["revision"], live))
+        fields = body["version"], body["revision"], live, body["stale"], body.get("age_seconds")
+        self.latest[name] = answer = Answer(name, at, *fields)
+        self.seen.put(answer)
+        return answer

@@ -66,7 +66,15 @@ class Daemon:
         self.config = folder / "discoverd.toml"
         self.config.write_text(config)
         self.child = None
-        options = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 200)]
+        self.redial()
+
+    def redial(self):
+        """Make `channel` a new connection."""
+        options = [
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.max_reconnect_backoff_ms", 200),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
         self.channel = grpc.insecure_channel(self.grpc, options)
 
     @property

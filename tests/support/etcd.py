@@ -10,8 +10,16 @@ import grpc
 from aetcd import rpc
 
 from discoverd.model import KeyRange, slices
+from tests.support.daemon import fetch
 from tests.support.proxy import Proxy
 from tests.support.system import Child, free_address, program, run, until
+
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 100),
+    ("grpc.enable_http_proxy", 0),
+]
 
 
 def session(address, version="1.0.0", **fields):
@@ -31,16 +39,10 @@ class Etcd:
         self.child = None
         self.scheme = "https" if credentials else "http"
         self.metadata = ()
-        options = [
-            ("grpc.max_receive_message_length", -1),
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 100),
-            ("grpc.enable_http_proxy", 0),
-        ]
         if credentials:
-            self.channel = grpc.secure_channel(self.address, credentials, options)
+            self.channel = grpc.secure_channel(self.address, credentials, _OPTIONS)
         else:
-            self.channel = grpc.insecure_channel(self.address, options)
+            self.channel = grpc.insecure_channel(self.address, _OPTIONS)
         self.kv, self.leases = rpc.KVStub(self.channel), rpc.LeaseStub(self.channel)
 
     def start(self, wait=True):
@@ -70,6 +72,9 @@ class Etcd:
         except grpc.RpcError as error:
             return "user name is empty" in error.details() or "denied" in error.details()
         return True
+
+    def watched(self):
+        return "mvcc_watcher_total 0\n" not in fetch(self.address, "/metrics").text
 
     def kill(self):
         if self.child:
@@ -119,6 +124,12 @@ class Etcd:
         request = rpc.PutRequest(key=_bytes(key), value=_bytes(value), lease=lease)
         return self.call(self.kv.Put, request, timeout).header.revision
 
+    def put_at_once(self, records):
+        """Each at a revision of its own."""
+        requests = [rpc.PutRequest(key=_bytes(k), value=_bytes(v)) for k, v in records.items()]
+        for call in [self.kv.Put.future(request, timeout=30) for request in requests]:
+            call.result()
+
     def delete(self, key, timeout=30):
         request = rpc.DeleteRangeRequest(key=_bytes(key))
         return self.call(self.kv.DeleteRange, request, timeout).header.revision
@@ -133,8 +144,8 @@ class Etcd:
         ]
         return self.call(self.kv.Txn, rpc.TxnRequest(success=operations), timeout).header.revision
 
-    def load(self, records, lease=0):
-        for part in slices(list(records.items()), 500):
+    def load(self, records, lease=0, batch=500):
+        for part in slices(list(records.items()), batch):
             self.transact(dict(part), lease)
 
     def read(self, prefix, revision=0, timeout=30):
@@ -223,3 +234,24 @@ class Cluster:
         for member, proxy in self.peers.items():
             member.close()
             proxy.close()
+
+
+class GrpcProxy:
+    """etcd's own proxy, in front of these members."""
+
+    def __init__(self, folder, members):
+        self.address = free_address()
+        argv = [program("etcd"), "grpc-proxy", "start", f"--listen-addr={self.address}"]
+        argv.append(f"--endpoints={','.join(member.address for member in members)}")
+        self.child = Child(argv, folder / "grpc-proxy.log", cwd=folder)
+        self._channel = grpc.insecure_channel(self.address, _OPTIONS)
+        until(self.answers)
+
+    def answers(self):
+        with suppress(grpc.RpcError):
+            return bool(rpc.KVStub(self._channel).Range(rpc.RangeRequest(key=b"-"), timeout=0.2))
+        return False
+
+    def close(self):
+        self._channel.close()
+        self.child.kill()

@@ -1,7 +1,9 @@
-"""A TCP proxy that can cut its connections, or swallow their traffic."""
+"""A TCP proxy that can cut its connections, swallow their traffic, or slow the replies down."""
 
+import queue
 import socket
 import threading
+import time
 from contextlib import suppress
 
 from tests.support.system import free_port
@@ -16,12 +18,24 @@ class Proxy:
         self._flowing = threading.Event()
         self._flowing.set()
         self._refusing = False
-        self._banned = None
+        self._banned = self._bits_a_second = None
+        self._delay = 0
+        self._wire = threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
         self._refusing = True
         self._drop_all()
+
+    def reset(self):
+        self._drop_all()
+
+    def delay(self, seconds):
+        self._delay = seconds
+
+    def narrow(self, bits_a_second):
+        """For all connections together, and with as long a queue as the sockets hold."""
+        self._bits_a_second = bits_a_second
 
     def black_hole(self):
         """Connections stay open, and nothing moves."""
@@ -34,6 +48,7 @@ class Proxy:
 
     def heal(self):
         self._refusing, self._banned = False, None
+        self._delay, self._bits_a_second = 0, None
         self._flowing.set()
 
     def close(self):
@@ -58,18 +73,44 @@ class Proxy:
         with suppress(OSError), client, socket.create_connection((host, int(port))) as server:
             self._sockets |= {client, server}
             if not self._refusing:
-                back = threading.Thread(target=self._pump, args=[server, client], daemon=True)
+                back = threading.Thread(target=self._pump_back, args=[server, client], daemon=True)
                 back.start()
-                self._pump(client, server, inbound=True)
+                self._pump(iter(lambda: client.recv(65536), b""), client, server, self._allowed)
                 back.join()
             self._sockets -= {client, server}
 
-    def _pump(self, source, sink, inbound=False):
+    def _pump_back(self, server, client):
+        arrivals = queue.Queue(64)
+
+        def read():
+            with suppress(OSError):
+                while data := server.recv(16384 if self._bits_a_second else 65536):
+                    arrivals.put((time.monotonic() + self._delay, data))
+            arrivals.put(None)
+
+        def departures():
+            for due, data in iter(arrivals.get, None):
+                time.sleep(max(0, due - time.monotonic()))
+                if rate := self._bits_a_second:
+                    with self._wire:
+                        time.sleep(8 * len(data) / rate)
+                yield data
+
+        (reader := threading.Thread(target=read, daemon=True)).start()
+        self._pump(departures(), server, client)
+        while reader.is_alive():  # it may be waiting for room
+            with suppress(queue.Empty):
+                arrivals.get(timeout=0.01)
+
+    def _allowed(self, data):
+        return not (self._banned and self._banned in data)
+
+    def _pump(self, chunks, source, sink, allowed=bool):
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(65536):
+            for data in chunks:
                 self._flowing.wait()
-                if inbound and self._banned and self._banned in data:
+                if not allowed(data):
                     break
                 sink.sendall(data)
         self._flowing.wait()

@@ -17,7 +17,7 @@ from discoverd.util import process
 
 ROOT = Path(__file__).parents[2]
 DISCOVERD = [sys.executable, "-m", "discoverd"]
-OFFLINE = [sys.executable, "-m", "tests.support.offline"]
+RIGGED = [sys.executable, "-m", "tests.support.rigged"]
 _LOCKS = Path(tempfile.gettempdir()) / f"discoverd-test-ports-{os.getuid()}"
 _reserved = []
 

@@ -1,0 +1,77 @@
+"""The audit against a model of etcd, whose watch may lag, run ahead of the read or lose events."""
+
+import asyncio
+from unittest import mock
+
+from aetcd import rpc
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from discoverd.etcd import audit
+from discoverd.etcd.follower import Follower
+from discoverd.etcd.link import Link
+from tests.support.catalog import KEYS, FakeClock
+
+# Each is one revision: a key, whether it is deleted if it exists, and whether its event is lost.
+WRITES = st.lists(
+    st.tuples(st.sampled_from([b"s/1", b"s/2", b"s/3"]), st.booleans(), st.sampled_from([0, 0, 1])),
+    max_size=8,
+)
+
+
+class Model:
+    link = Link()
+
+    def __init__(self, writes, read_at, delivered):
+        """The read sees `read_at` of the writes. By its answer, the watch has seen `delivered`."""
+        self.follower = Follower(self, KEYS, [KEYS], FakeClock())
+        self.read_at, self.delivered = min(read_at, len(writes)), delivered
+        self.contents, self.events = [{}], []
+        for revision, (key, deleted, lost) in enumerate(writes, 1):
+            content = self.contents[-1] | {key: revision}
+            event = rpc.Event(kv={"key": key, "mod_revision": revision})
+            if deleted and key in self.contents[-1]:
+                del content[key]
+                event.type = rpc.Event.DELETE
+            self.contents.append(content)
+            self.events.append([] if lost else [event])
+
+    async def persist(self, read, _usual):
+        return await read(0)
+
+    async def range(self, min_mod_revision, **_):
+        for events in self.events[: self.delivered]:
+            self.follower.take(events)
+        content = self.contents[self.read_at]
+        kvs = [{"key": k, "mod_revision": r} for k, r in content.items() if r >= min_mod_revision]
+        return rpc.RangeResponse(header={"revision": self.read_at}, count=len(content), kvs=kvs)
+
+    def reached(self, _revision):
+        pass
+
+    def watched(self, through):
+        """What the events that were not lost add up to."""
+        follower = Follower(self, KEYS, [KEYS], FakeClock())
+        for events in self.events[:through]:
+            follower.take(events)
+        return follower.modified
+
+
+@settings(max_examples=1000)
+@given(WRITES, st.integers(0, 8), st.integers(0, 8))
+def test_it_passes_exactly_when_the_content_equals_etcds(writes, read_at, delivered):
+    model = Model(writes, read_at, delivered)
+    right = model.watched(min(model.read_at, delivered)) == model.contents[model.read_at]
+    try:
+        with mock.patch.object(audit, "SILENCE", 0):
+            asyncio.run(audit.audit_changes(model.follower, 0))
+    except audit.Diverged:
+        assert not right
+    else:
+        assert right
+        assert model.follower.proved_revision == model.read_at
+        # A lagging watch's events must not turn the proved content back.
+        before = dict(model.follower.modified)
+        for events in model.events[delivered : model.read_at]:
+            assert not list(model.follower.take(events))
+        assert model.follower.modified == before
