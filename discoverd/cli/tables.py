@@ -19,6 +19,8 @@ def status(now: dict[str, Any]) -> None:
     etcd = now["etcd"]
     link = f"connected to {etcd['endpoint']}" if etcd["connected"] else f"down: {etcd['error']}"
     click.echo(_text(f"etcd {link}; synced through revision {now['revision']}"))
+    for endpoint, cluster in etcd["other_clusters"].items():
+        click.echo(_text(f"{endpoint} belongs to another cluster, {cluster}"))
     counts = "ready", "draining", "filtered", "rejected"
     _table(
         ["service", "state", *counts, "note"],

@@ -15,7 +15,7 @@ from discoverd.etcd.follower import Follower, Journal
 from discoverd.etcd.listing import hand_over, read_range
 from discoverd.util.tasks import within
 
-SILENCE = 1.5  # how long a watch may be silent while etcd is known to have more for it
+SILENCE = 1.0  # how long a watch may be silent while etcd is known to have more for it
 
 Take = Callable[[Sequence[Any]], None]
 # Hands over key-values, and returns the revision that it read and the number of keys at it.

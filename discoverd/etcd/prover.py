@@ -21,7 +21,7 @@ from discoverd.util.clock import Clock
 
 PROBE_INTERVAL = 2.4
 OVERDUE = 3.0  # past the usual latency; with the probe interval it keeps failover under 10 s
-AUDIT_AT = FRESH_FOR - 2.3  # a proof's age; the rest is for a lost request or a leader election
+AUDIT_AT = FRESH_FOR - 2.5  # a proof's age; the rest is for a lost request or a leader election
 SLOW = 1.5  # with more latency, there is no time to wait for a probe before an audit
 CONCURRENT_AUDITS = 64
 NO_KEY = b"\0"

@@ -100,6 +100,7 @@ function showStatus() {
   const refused = Object.entries(now.services).filter(([, each]) => each.error && etcd.connected);
   const problems = [
     etcd.error,
+    ...Object.keys(etcd.other_clusters).map((url) => `${url} belongs to another cluster`),
     now.config.error && `Reload refused: ${now.config.error}`,
     now.state.error && `Cannot save state: ${now.state.error}`,
     ...refused.slice(0, 10).map(([name, each]) => `${name}: ${each.error}`),
