@@ -259,7 +259,7 @@ class Service:
         version = self._versions.next() if changed else 0
         if self.whole in changed:
             self.version = version
-            self.departures.note(moves, version)
+            self.departures.note(moves, version, was_known=bool(self.whole.digest))
         # A falling revision is a restore, after which the old number means nothing.
         republish = self.whole in changed or revision < self.synced_revision
         for view in self.views if republish else changed:

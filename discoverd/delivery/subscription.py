@@ -22,7 +22,7 @@ class Kind(NamedTuple):
 
     name: str
     deltas: bool = False  # to know which keys changed
-    routes: bool = False  # a delivery when a host name resolves differently
+    routes: bool = False  # a delivery at every change, also of how a host name resolves
     every_service: bool = False  # a delivery when a service is added or removed
     strict: bool = False  # an error once a view that it was given has no set any more
     lingers: bool = False  # to count for receipts after it has gone, since it goes on routing
@@ -115,6 +115,8 @@ class Subscription:
         self._signal()
 
     def mark(self, view: View, keys: AbstractSet[bytes] | None) -> None:
+        if self.kind.routes:  # it waits for host names before it reads, so it may have any set
+            self._given.pop(view, None)
         if keys is None or not self.kind.deltas:
             self._dirty[view] = None
         elif (known := self._dirty.setdefault(view, set())) is not None:
@@ -122,10 +124,6 @@ class Subscription:
             if len(known) > MAX_KEYS:
                 self._dirty[view] = None
         self._signal()
-
-    def mark_rerouted(self, view: View) -> None:
-        self._given.pop(view, None)
-        self.mark(view, None)
 
     def mark_services(self) -> None:
         self._services_changed = True
@@ -209,4 +207,4 @@ class Fanout:
     def _rerouted(self, view: View) -> None:
         for subscription in self._by_view.get(view, ()):
             if subscription.kind.routes:
-                subscription.mark_rerouted(view)
+                subscription.mark(view, None)

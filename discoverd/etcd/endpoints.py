@@ -39,16 +39,22 @@ class Endpoints:
         urls = (*self._config.endpoints, *self._learnt)
         return list(dict.fromkeys(self._config.overrides.get(url, url) for url in urls))
 
-    async def connect(self, key: bytes, report: Callable[[str], None]) -> Connection:
+    async def connect(
+        self,
+        key: bytes,
+        report: Callable[[str], None],
+        voting: Callable[[float], None] = lambda _seconds: None,
+    ) -> Connection:
         """Ask until a member of the right cluster answers a linearizable read of `key`.
 
         Attempts overlap, so dead members cost no time-outs. Their order is random, so daemons
-        spread over the cluster. `report` is told why, whenever no member will do.
+        spread over the cluster. `report` is told why, whenever no member will do, and
+        `voting` how long the others still have, whenever one has answered.
         """
         urls, deadline = random.sample(self.urls, len(self.urls)), monotonic() + PATIENCE
         step = min(STAGGER, 2 * STAGGER / len(urls)) if self.identity.followed else 0
         answers: dict[str, Connection | str] = {}
-        answered, winner = asyncio.Event(), None
+        answered, chosen = asyncio.Event(), list[Connection]()
 
         async def keep_asking(url: str, delay: float) -> None:
             backoff = Backoff(0.1, 1.0)  # a low cap: fresh within 5 s of etcd's return
@@ -57,12 +63,12 @@ class Endpoints:
                 before = answers.get(url)
                 answers[url] = await self._ask(url, key)
                 answered.set()
-                if isinstance(before, Connection):
+                if isinstance(before, Connection) and before not in chosen:
                     await before.aclose()
                 await asyncio.sleep(REDIAL if isinstance(answers[url], Connection) else 0)
                 await asyncio.sleep(backoff.next())
 
-        async def choose() -> Connection:
+        async def choose() -> None:
             while True:
                 left = deadline - monotonic()
                 await tasks.wait_for_event(answered, left if left > 0 else None)
@@ -70,18 +76,21 @@ class Endpoints:
                 opened = [a for url in urls if isinstance(a := answers.get(url), Connection)]
                 for connection in opened:
                     if connection.cluster_id == self.identity.followed:
-                        return connection
+                        chosen.append(connection)
+                        return
                 if waited or (len(answers) == len(urls) and not opened):
                     report(self._why_none({url: answers.get(url) for url in sorted(urls)}))
+                elif opened:
+                    voting(deadline - monotonic())
 
+        winner = None
         try:
-            askers = (keep_asking(url, n * step) for n, url in enumerate(urls))
-            winner = await tasks.race(choose(), *askers)
-            assert winner is not None
+            await tasks.race(choose(), *(keep_asking(url, n * step) for n, url in enumerate(urls)))
+            (winner,) = chosen
             return winner
         finally:
-            for answer in answers.values():
-                if isinstance(answer, Connection) and answer is not winner:
+            for answer in {*answers.values(), *chosen} - {winner}:
+                if isinstance(answer, Connection):
                     await answer.aclose()
 
     async def survey(self, key: bytes) -> None:

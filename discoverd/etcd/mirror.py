@@ -37,6 +37,7 @@ class Sink(Protocol):
     def apply(self, batches: Iterable[Batch]) -> None: ...
     def prove(self, proof: Proof) -> None: ...
     def lose(self, lost: Lost) -> None: ...
+    def expect_lists(self, within: float) -> None: ...
 
 
 class Mirror:
@@ -87,7 +88,8 @@ class Mirror:
         backoff = Backoff(0.05, 1.0)
         while True:
             key = min(self._key_ranges).start if self._key_ranges else NO_KEY
-            async with aclosing(await self._endpoints.connect(key, self._lose)) as connection:
+            connection = await self._endpoints.connect(key, self._lose, self._sink.expect_lists)
+            async with aclosing(connection):
                 try:
                     await self._session(connection, key)
                 except Error as error:

@@ -130,7 +130,5 @@ class Prover:
 
     async def _audit_all(self, follower: Follower) -> None:
         while True:
-            audited = follower.proved_revision
             await asyncio.sleep(tasks.jittered(self._config.full_audit_interval))
-            await self._passing(audited)
             await audit_every_key(follower)

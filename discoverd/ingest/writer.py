@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from discoverd.catalog.catalog import Catalog, Steps
-from discoverd.catalog.freshness import Saved
+from discoverd.catalog.freshness import COLD_WAIT, Saved
 from discoverd.config.schema import Config
 from discoverd.ingest.pacer import Pacer
 from discoverd.model import Batch, Lost, Proof, Snapshot
@@ -19,6 +19,7 @@ class Writer:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._time = catalog.clock.awake
+        self._expecting_until = 0.0
         self._pacer = Pacer(catalog.apply, self._time, catalog.stopwatch)
         # Work that spans turns of the loop takes this, so that no two steps interleave.
         self._writing = asyncio.Lock()
@@ -43,6 +44,10 @@ class Writer:
     def lose(self, lost: Lost) -> None:
         self._catalog.lose(lost)
 
+    def expect_lists(self, within: float) -> None:
+        """etcd answers, so it gets more time before saved state or the fallback is served."""
+        self._expecting_until = self._time() + within + COLD_WAIT
+
     async def run(self) -> None:
         await race(self._expire(), self._fill_in(), self._pacer.run())
 
@@ -57,7 +62,8 @@ class Writer:
             async with self._writing:
                 self._pacer.flush()
                 self._catalog.release_held()
-                await self._finish(self._catalog.stand_in())
+                if self._time() >= self._expecting_until:
+                    await self._finish(self._catalog.stand_in())
 
     async def _finish(self, steps: Steps) -> None:
         pause_at = self._time() + TURN

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.daemon import WEB
 from tests.support.etcd import Etcd, session
 from tests.support.proxy import Proxy
 from tests.support.system import settles, until
@@ -78,3 +79,9 @@ def test_other_endpoints_clear_the_saved_cluster_id(serve, links, stray):
     links[0].cut()
     daemon.endpoints = endpoints(links[0], stray)
     assert daemon.start().addresses() == [FOREIGN]
+
+
+def test_the_wait_for_a_majority_is_no_reason_to_fall_back(serve, links):
+    links[1].black_hole()
+    daemon = serve(WEB + f'fallback = ["{FOREIGN}"]', endpoints(*links))
+    assert (daemon.addresses(), daemon.logged("serving fallback addresses")) == ([A], [])

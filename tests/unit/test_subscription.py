@@ -1,18 +1,20 @@
 """What a consumer is owed, and what its acknowledgements say that it has."""
 
 from discoverd.delivery.subscription import Fanout, Kind
-from discoverd.model import Batch
+from discoverd.model import Batch, Lost
 from discoverd.routing.router import Router
 from discoverd.util.tasks import Supervisor
-from tests.support.catalog import KEYS, listed, record
+from tests.support.catalog import KEYS, finish, listed, record, snapshot
+
+DELTAS = Kind("test", deltas=True)
 
 
 class World:
-    def __init__(self):
+    def __init__(self, kind=DELTAS):
         self.catalog = listed([])
         self.view = self.catalog.view("s")
         fanout = Fanout(self.catalog, Router(Supervisor()))
-        self.subscription = fanout.open(Kind("test", deltas=True), "")
+        self.subscription = fanout.open(kind, "")
         self.subscription.follow([self.view])
 
     def write(self, name, present=True):
@@ -53,3 +55,21 @@ async def test_an_acknowledgement_does_not_cover_views_that_were_followed_since(
     world.subscription.follow([world.view])
     world.subscription.acknowledge(delivery)
     assert not world.current
+
+
+async def test_a_consumer_that_reads_late_is_owed_even_a_change_that_is_undone():
+    """Hooks and xDS wait for host names first, and may have read the set in between."""
+    world = World(Kind("test", routes=True))
+    world.subscription.acknowledge(await world.subscription.next())
+    world.write(1)
+    world.write(1, present=False)
+    assert (await world.subscription.next(0)).views
+    assert not world.current
+
+
+async def test_an_address_that_left_while_the_set_was_unknown_departs_with_the_next_set():
+    world = World()
+    world.write(1)
+    world.catalog.lose(Lost([KEYS], "another cluster", disowned=True))
+    finish(world.catalog.replace(snapshot(world.catalog, [])))
+    assert world.catalog.service("s").departures.get("127.0.0.2:1") == world.view.changed_at

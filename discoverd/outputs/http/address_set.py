@@ -34,6 +34,7 @@ class SetRoute:
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         query, view, answered = self._query, self._view, False
+        connection, headers = connection_of(request), request.headers
         try:
             if view.closed or view.filter != query.filter:
                 view = self._view = self._context.catalog.view(self._name, query.filter)
@@ -41,19 +42,17 @@ class SetRoute:
                 await self._wait(request, view)
             stale = view.require(now := self._now(), query.max_stale)
             # The answer to a long poll that its client has ended may never be read.
-            answered = not (self._waits and connection_of(request).hung_up)
+            answered = not (self._waits and connection.hung_up)
         finally:
             if is_get := request.method == "GET":
-                self._polled(request.remote, request.headers.get("User-Agent", ""), view, answered)
+                self._polled(connection.peer, headers.get("User-Agent", ""), view, answered)
         fresh = self._fresh(view)
         if stale:
             # It has a tag of its own, so a conditional poller sees the recovery too.
-            headers = fresh.fields | {"ETag": f'W/"{view.digest}-stale"'}
-            headers |= responses.staleness(view.service.freshness.age(now))
-            return web.Response(body=self._stale(view, now), headers=headers)
-        if (tags := request.headers.get("If-None-Match")) and (
-            f'"{view.digest}"' in tags or tags == "*"
-        ):
+            fields = fresh.fields | {"ETag": f'W/"{view.digest}-stale"'}
+            fields |= responses.staleness(view.service.freshness.age(now))
+            return web.Response(body=self._stale(view, now), headers=fields)
+        if (tags := headers.get("If-None-Match")) and (f'"{view.digest}"' in tags or tags == "*"):
             return web.Response(status=304, headers=fresh.fields)
         if is_get and fresh.suits(request):
             return fresh
@@ -119,7 +118,7 @@ async def events(
 
 
 def _caller(request: web.BaseRequest) -> str:
-    return describe(request.remote, request.headers.get("User-Agent", ""))
+    return describe(connection_of(request).peer, request.headers.get("User-Agent", ""))
 
 
 def _event(view: View, now: float) -> bytes:

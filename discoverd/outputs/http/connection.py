@@ -11,12 +11,13 @@ from discoverd.outputs.descriptors import Descriptors
 
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_descriptors", "_on_hang_up", "hung_up")
+    __slots__ = ("_descriptors", "_on_hang_up", "hung_up", "peer")
 
     def __init__(self, server: web.Server, descriptors: Descriptors) -> None:
         unlogged: Any = None
         super().__init__(server, loop=asyncio.get_running_loop(), access_log=unlogged)
         self.hung_up = False  # the client has shut its sending half, or has gone
+        self.peer: str | None = None  # its IP address
         self._on_hang_up: Callable[[], None] | None = None
         self._descriptors = descriptors
 
@@ -37,6 +38,7 @@ class Connection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
+        self.peer = self.peername[0] if isinstance(self.peername, tuple) else None
         self._descriptors.accepted(transport)
 
     def eof_received(self) -> Any:

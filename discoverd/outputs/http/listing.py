@@ -10,6 +10,7 @@ from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Service
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
+from discoverd.outputs.http.connection import connection_of
 from discoverd.outputs.http.query import Query
 
 
@@ -36,4 +37,4 @@ def polling(context: Context, query: Query, request: web.BaseRequest) -> Iterato
     finally:
         if request.method == "GET":
             agent = request.headers.get("User-Agent", "")
-            context.consumers.polled(request.remote, agent, None, answered)
+            context.consumers.polled(connection_of(request).peer, agent, None, answered)

@@ -13,6 +13,8 @@ from typing import BinaryIO
 from aiohttp import HttpVersion11, web
 from aiohttp.helpers import rfc822_formatted_time
 
+from discoverd.outputs.http.connection import connection_of
+
 # Past this size copying dominates, and from a memory file the kernel sends without a copy.
 # Making one costs two copies, so a reply must first prove popular.
 ZERO_COPY_BYTES = 64 << 10
@@ -36,7 +38,7 @@ class Prebuilt(web.StreamResponse):
         return request.keep_alive and request.version == HttpVersion11
 
     async def prepare(self, request: web.BaseRequest) -> None:
-        transport = request.transport
+        transport = connection_of(request).transport
         if transport is None or transport.is_closing():
             raise ConnectionResetError
         if (second := int(time())) != self._second:
