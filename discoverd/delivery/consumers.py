@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from discoverd.catalog.catalog import Catalog
@@ -39,7 +38,7 @@ class Consumer(NamedTuple):
 class Consumers:
     def __init__(self, catalog: Catalog, router: Router, config: Config) -> None:
         self._catalog, self._config = catalog, config
-        self._fanout = Fanout(catalog, router)
+        self._fanout = Fanout(catalog, router, self._depart)
         self._versions, self._time = catalog.versions, catalog.clock.awake
         # By peer, agent and view: when it last asked, and the version that it has.
         self._polls: dict[tuple[object, str, View | None], tuple[float, int]] = {}
@@ -62,17 +61,10 @@ class Consumers:
     def overflowed(self) -> bool:
         return self._time() < self._overflowed_at + self.window
 
-    @contextmanager
-    def subscribe(self, kind: Kind, name: str) -> Iterator[Subscription]:
+    def subscribe(self, kind: Kind, name: str) -> Subscription:
         if kind.limited and self.waiting >= (limit := self._config.limits.watchers):
             raise TooMany(f"{limit} clients are waiting already (limits.watchers)")
-        subscription = self._fanout.open(kind, name)
-        try:
-            yield subscription
-        finally:
-            self._fanout.close(subscription)
-            if kind.lingers and subscription.views and self._has_room(self._departed):
-                self._departed[subscription] = self._time()
+        return self._fanout.open(kind, name)
 
     def reconnected(self, subscription: Subscription) -> bool:
         """Let a new stream stand for one lost one. Names repeat, so its views must match too."""
@@ -123,6 +115,10 @@ class Consumers:
             services = sorted({view.service.name for view in views})[:20]
             rows.append(ConsumerStatus(consumer.kind, consumer.name, services, not missed, lag))
         return sorted(rows, key=lambda row: (row.current, row.kind, row.name))[:200]
+
+    def _depart(self, subscription: Subscription) -> None:
+        if self._has_room(self._departed):
+            self._departed[subscription] = self._time()
 
     def _has_room(self, recent: Collection[object]) -> bool:
         if len(recent) >= MAX_RECENT:

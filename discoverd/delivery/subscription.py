@@ -5,9 +5,11 @@ delays nobody.
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from collections.abc import Set as AbstractSet
-from typing import NamedTuple
+from typing import Self
+
+from msgspec import Struct
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Cause, Update
@@ -17,7 +19,7 @@ from discoverd.routing.router import Router
 MAX_KEYS = 10_000  # past this many undelivered keys of a view, the whole set is owed instead
 
 
-class Kind(NamedTuple):
+class Kind(Struct, frozen=True):
     """What a kind of consumer needs."""
 
     name: str
@@ -29,7 +31,7 @@ class Kind(NamedTuple):
     limited: bool = True  # it counts towards `limits.watchers`
 
 
-class Delivery(NamedTuple):
+class Delivery(Struct, frozen=True):
     """Read its views before the next `await`, and they are as of `at` and `version`."""
 
     views: Mapping[View, set[bytes] | None]  # with the keys that changed; None: the whole set
@@ -40,6 +42,8 @@ class Delivery(NamedTuple):
 
 
 class Subscription:
+    """A context manager: it counts as a consumer until it is closed."""
+
     def __init__(self, fanout: "Fanout", catalog: Catalog, kind: Kind, name: str) -> None:
         self.kind = kind
         self.name = name
@@ -49,10 +53,21 @@ class Subscription:
         self._given: dict[View, tuple[str, bool]] = {}
         self._woken = self._ended = self._services_changed = False
         self._wakeup: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._number = 0  # of the last delivery
         self._first = self._newest = 0  # the first that had all views, and the last that had any
         self._acknowledged: Delivery | None = None
         self._checked = 0  # nothing but what was given had changed up to this version
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._set_timer(None)
+        self._fanout.close(self)
 
     @property
     def has(self) -> int:
@@ -83,22 +98,17 @@ class Subscription:
 
     async def next(self, timeout: float | None = None) -> Delivery | None:
         """Wait until a set is owed. After the time-out or `wake` none may be. None is the end."""
-        loop = asyncio.get_running_loop()
-        timer = None if timeout is None else loop.call_later(timeout, self.wake)
-        try:
-            while True:
-                now = self._catalog.clock.now()
-                if (owed := self._collect(now)) or self._woken:
-                    self._woken = False
-                    return self._hand_over(owed, now)
-                if self._ended:
-                    return None
-                self._checked = self._catalog.versions.last
-                self._wakeup = loop.create_future()
-                await self._wakeup
-        finally:
-            if timer is not None:
-                timer.cancel()
+        self._set_timer(timeout)
+        while True:
+            now = self._catalog.clock.now()
+            if (owed := self._collect(now)) or self._woken:
+                self._woken = False
+                return self._hand_over(owed, now)
+            if self._ended:
+                return None
+            self._checked = self._catalog.versions.last
+            self._wakeup = asyncio.get_running_loop().create_future()
+            await self._wakeup
 
     def acknowledge(self, delivery: Delivery) -> None:
         """The consumer has this delivery and all before it."""
@@ -129,6 +139,12 @@ class Subscription:
         self._services_changed = True
         self.wake()
 
+    def _set_timer(self, timeout: float | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._timer = None if timeout is None else loop.call_later(timeout, self.wake)
+
     def _signal(self) -> None:
         if self._wakeup is not None and not self._wakeup.done():
             self._wakeup.set_result(None)
@@ -157,7 +173,11 @@ class Subscription:
 class Fanout:
     """Passes each change on to the subscriptions that it concerns."""
 
-    def __init__(self, catalog: Catalog, router: Router) -> None:
+    def __init__(
+        self, catalog: Catalog, router: Router, departed: Callable[[Subscription], None]
+    ) -> None:
+        """`departed` is told of each closed subscription that lingers."""
+        self._departed = departed
         self.subscriptions: set[Subscription] = set()
         self._catalog = catalog
         self._by_view: dict[View, set[Subscription]] = {}
@@ -174,6 +194,8 @@ class Fanout:
     def close(self, subscription: Subscription) -> None:
         self.subscriptions.remove(subscription)
         self.detach(subscription)
+        if subscription.kind.lingers and subscription.views:
+            self._departed(subscription)
 
     def end(self) -> None:
         """End every subscription, now and later: the daemon is stopping."""

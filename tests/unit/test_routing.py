@@ -25,7 +25,9 @@ class World:
     def __init__(self, names, *records):
         self.names, self.lookups, self.catalog = names, 0, listed(records)
         self.router = router.Router(Supervisor(), self.lookup)
-        self.subscription = Fanout(self.catalog, self.router).open(Kind("test", routes=True), "")
+        self.subscription = Fanout(self.catalog, self.router, print).open(
+            Kind("test", routes=True), ""
+        )
         self.subscription.follow([self.catalog.view("s")])
 
     async def lookup(self, host):

@@ -13,7 +13,7 @@ class World:
     def __init__(self, kind=DELTAS):
         self.catalog = listed([])
         self.view = self.catalog.view("s")
-        fanout = Fanout(self.catalog, Router(Supervisor()))
+        fanout = Fanout(self.catalog, Router(Supervisor()), print)
         self.subscription = fanout.open(kind, "")
         self.subscription.follow([self.view])
 

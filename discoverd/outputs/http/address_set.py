@@ -1,5 +1,6 @@
 """One service's set: as JSON or plain addresses, polled, long-polled or streamed."""
 
+import asyncio
 from contextlib import suppress
 
 import msgspec
@@ -72,10 +73,14 @@ class SetRoute:
         had = digest, bool(was_stale) or current[1]
         if view.digest and current != had:
             return
-        with self._context.consumers.subscribe(LONG_POLL, _caller(request)) as subscription:
+        subscription = self._context.consumers.subscribe(LONG_POLL, _caller(request))
+        loop = asyncio.get_running_loop()
+        try:
             subscription.resume(view, had)
-            connection_of(request).on_hang_up(subscription.end)
+            connection_of(request).end_on_hang_up(subscription)
             await subscription.next(DEFAULT_WAIT if query.wait is None else query.wait)
+        finally:
+            loop.call_soon(subscription.close)  # all who were woken with it are answered first
 
 
 class JsonRoute(SetRoute):
@@ -107,7 +112,7 @@ async def events(
         suppress(ConnectionError, Error),  # past its headers, a stream can only end
     ):
         subscription.follow([view])
-        connection_of(request).on_hang_up(subscription.end)
+        connection_of(request).end_on_hang_up(subscription)
         await response.prepare(request)
         while request.method == "GET" and (delivery := await subscription.next(KEEPALIVE)):
             await response.write(

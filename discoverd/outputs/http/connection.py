@@ -1,24 +1,26 @@
 """An HTTP connection that answers a client which has stopped sending, and knows if it is idle."""
 
 import asyncio
+import weakref
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, cast
 
 from aiohttp import web
 
+from discoverd.delivery.subscription import Subscription
 from discoverd.outputs.descriptors import Descriptors
 
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_descriptors", "_on_hang_up", "hung_up", "peer")
+    __slots__ = ("_descriptors", "_waiting", "hung_up", "peer")
 
     def __init__(self, server: web.Server, descriptors: Descriptors) -> None:
         unlogged: Any = None
         super().__init__(server, loop=asyncio.get_running_loop(), access_log=unlogged)
         self.hung_up = False  # the client has shut its sending half, or has gone
         self.peer: str | None = None  # its IP address
-        self._on_hang_up: Callable[[], None] | None = None
+        self._waiting: Callable[[], Subscription | None] = lambda: None
         self._descriptors = descriptors
 
     @property
@@ -26,11 +28,11 @@ class Connection(web.RequestHandler):
         """For comparing connections. None while a request is being answered."""
         return self._next_keepalive_close_time if self._waiter and not self._messages else None
 
-    def on_hang_up(self, end: Callable[[], None]) -> None:
+    def end_on_hang_up(self, subscription: Subscription) -> None:
         """A client that has hung up looks like one that has gone, so nothing may wait for it."""
-        self._on_hang_up = end
+        self._waiting = weakref.ref(subscription)
         if self.hung_up:
-            end()
+            subscription.end()
 
     def close_after_last(self) -> None:
         if not self._messages:
@@ -47,8 +49,8 @@ class Connection(web.RequestHandler):
             return False
         self.hung_up = True
         self.close_after_last()
-        if self._on_hang_up:
-            self._on_hang_up()
+        if subscription := self._waiting():
+            subscription.end()
         return True
 
 
