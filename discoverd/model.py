@@ -25,7 +25,8 @@ class Record(Struct, frozen=True, gc=False, array_like=True):
     key: bytes
     value: bytes
     created: int  # etcd's create revision
-    held: bool = False  # gone from a restored or wiped etcd, and kept for a while
+    held: bool = False  # gone from etcd by a restore or a lost lease, and kept for a while
+    lease: int = 0
 
 
 class Instance(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -81,6 +82,7 @@ class Snapshot(Struct):
     revision: int
     cluster: int
     asked_at: float  # by `Clock.now`; etcd's answer was current then, or later
+    lost: frozenset[bytes] = frozenset()  # keys that it lacks, and whose lease has ended
 
 
 class Batch(Struct):
@@ -89,6 +91,8 @@ class Batch(Struct):
     key_range: KeyRange
     changes: Changes
     revision: int
+    deleted: set[bytes] = set()  # and not written in this batch, so their last record is known
+    lost: frozenset[bytes] = frozenset()  # of those, some whose lease has ended
 
 
 class Proof(Struct):

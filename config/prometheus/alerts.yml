@@ -11,6 +11,10 @@ groups:
         for: 1m
         annotations:
           summary: "{{ $labels.service }} has no ready instance"
+      - alert: DiscoverdInstancesHeld
+        expr: discoverd_service_held > 0
+        annotations:
+          summary: "{{ $labels.service }} is served from instances that etcd no longer has"
       - alert: DiscoverdRecordsRejected
         expr: discoverd_records{status="rejected"} > 0
         for: 5m

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from discoverd.catalog.counter import VersionCounter
 from discoverd.catalog.freshness import Saved, Source
-from discoverd.catalog.service import Cause, Service, Update
+from discoverd.catalog.lost_leases import Claims
+from discoverd.catalog.service import Cause, Service, Shared, Update
 from discoverd.catalog.view import View
 from discoverd.catalog.views import Views
 from discoverd.config.filters import NO_FILTER, Filter
@@ -32,6 +33,8 @@ class Catalog:
         self._configuring = False
         self._by_range: dict[KeyRange, list[Service]] = {}
         self._awaited: set[Service] = set()
+        self._claims = Claims(lambda: (service.table for service in self.services.values()))
+        self._holding: set[Service] = set()  # those with held records, or ones that may be
         self._listeners: list[Callable[[Update], None]] = []
         self._expired_through = clock.now()
 
@@ -73,7 +76,9 @@ class Catalog:
     # Services come and go
 
     def add(self, name: str, config: ServiceConfig, saved: Saved | None = None) -> None:
-        service = Service(name, config, self.clock, self.versions, self.stopwatch, saved)
+        service = Service(
+            name, config, Shared(self.clock, self.versions, self.stopwatch, self._claims), saved
+        )
         self.services[name] = service
         self._index(service)
         self._tell(Update(service, Cause.ADDED, {}))
@@ -101,6 +106,13 @@ class Catalog:
 
     # etcd's events
 
+    def leases(
+        self, key_range: KeyRange, gone: Callable[[Iterable[bytes]], Iterable[bytes]]
+    ) -> dict[bytes, int]:
+        """For an event that is on its way: the leases to ask etcd about, by key."""
+        services = self._reading([key_range])
+        return {key: lease for each in services for key, lease in each.leases(gone).items()}
+
     def replace(self, snapshot: Snapshot) -> Steps:
         for service in self._reading([snapshot.key_range]):
             self._tell((yield from service.replace(snapshot, self._config.etcd.hold)))
@@ -109,7 +121,7 @@ class Catalog:
         for service in self._by_range.get(batch.key_range, ()):
             # Else it has just been configured, and its list is on its way.
             if service.freshness.source is Source.ETCD:
-                self._tell(service.apply(batch.changes, batch.revision))
+                self._tell(service.apply(batch))
 
     def prove(self, proof: Proof) -> None:
         for service in self._reading(proof.key_ranges):
@@ -133,11 +145,23 @@ class Catalog:
             if since < service.freshness.fresh_until <= now:
                 self._tell(service.flip())
 
+    def held_addresses(self) -> set[str]:
+        """Those that stay only while they accept connections."""
+        held = ((s.table.held, key) for s in self._holding for key in s.lost_leases.held)
+        return {addresses[key] for addresses, key in held if addresses.get(key)}
+
+    def unreachable(self, address: str) -> None:
+        for service in self._holding:
+            service.lost_leases.unreachable(service.table, address)
+
     def release_held(self) -> None:
-        now = self.clock.now()
-        for service in self.services.values():
-            if service.table.held and service.freshness.hold_is_over(now):
-                self._tell(service.release_held())
+        for service in list(self._holding):
+            if update := service.release_held():
+                self._tell(update)
+            if service.lost_leases.idle and not service.table.held:
+                self._holding.remove(service)
+        if not self._holding:
+            self._claims.drop()
 
     def stand_in(self) -> Steps:
         """Serve saved state or fallback addresses for the services that etcd leaves unanswered."""
@@ -158,9 +182,21 @@ class Catalog:
             del self._by_range[key_range]
 
     def _tell(self, update: Update) -> None:
+        service, table = update.service, update.service.table
+        if update.cause is Cause.REMOVED:
+            self._holding.discard(service)
+        elif table.held or not service.lost_leases.idle:
+            self._holding.add(service)
+        if self._holding and update.cause is not Cause.FRESHNESS:
+            written = (
+                [move[0] for move in update.moves]
+                if update.cause is Cause.WRITTEN
+                else table.records
+            )
+            self._claims.note(table, written)
         if update.cause is not Cause.WRITTEN:
-            awaited = update.service.freshness.awaited and update.cause is not Cause.REMOVED
-            (self._awaited.add if awaited else self._awaited.discard)(update.service)
+            awaited = service.freshness.awaited and update.cause is not Cause.REMOVED
+            (self._awaited.add if awaited else self._awaited.discard)(service)
             self._check_ready()
         for listener in self._listeners:
             listener(update)

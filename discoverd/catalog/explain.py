@@ -31,7 +31,7 @@ def rows(service: Service, what_if: Filter) -> Iterator[list[Key]]:
                 bool(instance),
             )
         elif instance:
-            result.status, result.reason = instance.state, _why_in(instance, service)
+            result.status, result.reason = instance.state, _why_in(key, instance, service)
         if shown:
             result.address, result.id, result.version = shown.address, shown.id, shown.version
             result.labels, result.held = shown.labels, shown.held
@@ -41,12 +41,17 @@ def rows(service: Service, what_if: Filter) -> Iterator[list[Key]]:
         yield [row(key) for key in part]
 
 
-def _why_in(instance: Instance, service: Service) -> str:
+def _why_in(key: bytes, instance: Instance, service: Service) -> str:
     if service.freshness.source is Source.FALLBACK:
         return "a fallback address, since etcd has not answered"
+    if instance.held and key in service.lost_leases.held:
+        return "held: its lease ended, as did all others, and its address still accepts connections"
     if instance.held:
         return "held: it vanished when etcd was restored or wiped"
-    return "marked as stopping" if instance.state == "draining" else "passes the filters"
+    if instance.state == "ready":
+        return "passes the filters"
+    cause = service.table.failed_check(key)
+    return f"its health check fails: {cause}" if cause else "marked as stopping"
 
 
 def counts(service: Service) -> tuple[dict[str, int], dict[str, int]]:

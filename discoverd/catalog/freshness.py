@@ -36,8 +36,9 @@ class Saved(Struct):
     revision: int
     etcd_revision: int
     cluster: int
-    proved_at: float  # by `Clock.now` here, Unix time on disk; `hold_until` too
+    proved_at: float  # by `Clock.now` here, Unix time on disk; the later times too
     hold_until: float
+    lost: dict[bytes, float] = {}  # the keys held for a lost lease, and until when
 
 
 class Freshness(Struct, frozen=True, kw_only=True):

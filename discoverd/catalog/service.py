@@ -1,22 +1,32 @@
 """One service: its table, the views of it, and the steps that change them."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from enum import Enum, auto
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from discoverd.catalog.counter import VersionCounter
 from discoverd.catalog.departures import Departures
+from discoverd.catalog.draft import Draft
 from discoverd.catalog.freshness import Freshness, Saved, Source
-from discoverd.catalog.members import Members
+from discoverd.catalog.lost_leases import Claims, LostLeases, is_ready
 from discoverd.catalog.table import Move, Table
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import ServiceConfig
-from discoverd.model import SLICE, Changes, Instance, Lost, Proof, Record, Skip, Snapshot, slices
+from discoverd.model import (
+    SLICE,
+    Batch,
+    Changes,
+    Lost,
+    Proof,
+    Record,
+    Skip,
+    Snapshot,
+    slices,
+)
 from discoverd.util.cache import Stopwatch
 from discoverd.util.clock import Clock
 
@@ -48,37 +58,32 @@ class Update(NamedTuple):
 Work = Generator[None, None, Update]
 
 
-class _Draft(NamedTuple):
-    """A new table and views, built off to the side."""
+class Shared(NamedTuple):
+    """What all services of a catalog have in common."""
 
-    table: Table
-    views: dict[View, Members]
-    moves: list[Move]
-    skipped: Skipped
+    clock: Clock
+    versions: VersionCounter
+    stopwatch: Stopwatch
+    claims: Claims
 
 
 class Service:
     def __init__(
-        self,
-        name: str,
-        config: ServiceConfig,
-        clock: Clock,
-        versions: VersionCounter,
-        stopwatch: Stopwatch,
-        saved: Saved | None = None,
+        self, name: str, config: ServiceConfig, shared: Shared, saved: Saved | None
     ) -> None:
+        self._clock, self._versions, self._stopwatch, self._claims = shared
         self.name = name
         self.config = config
-        self.added_at = clock.awake()
-        self.freshness = Freshness.start(clock.now(), saved)
+        self.added_at = self._clock.awake()
+        self.freshness = Freshness.start(self._clock.now(), saved)
         self.table = Table(config)
-        self.whole = View(self, NO_FILTER, stopwatch)
+        self.whole = View(self, NO_FILTER, self._stopwatch)
         self.narrowed: dict[Filter, View] = {}
         self.departures = Departures()
+        self.lost_leases = LostLeases(self._claims, dict(saved.lost) if saved else {})
         self.version = 0
         self.synced_revision = 0
         self._saved = saved  # until it is served, or etcd has answered
-        self._clock, self._versions, self._stopwatch = clock, versions, stopwatch
 
     @property
     def views(self) -> list[View]:
@@ -106,41 +111,56 @@ class Service:
             known.cluster,
             known.proved_at,
             known.hold_until,
+            dict(self.lost_leases.held),
         )
 
     # etcd's events
 
-    def apply(self, changes: Changes, revision: int) -> Update:
-        self.freshness = self.freshness.advanced(revision)
-        return self._apply(changes, revision)
+    def leases(self, gone: Callable[[Iterable[bytes]], Iterable[bytes]]) -> dict[bytes, int]:
+        """The leases of the ready instances that `gone` picks from the known keys."""
+        limit, saved = self.config.lost_lease_limit, self._saved
+        if not limit or (saved and saved.proved_at + limit < self._clock.now()):
+            return {}
+        known, read = self._last_known(), self.table.reader.read
+        leased = (r for key in gone(known) if (r := known.get(key)) and r.lease and not r.held)
+        return {record.key: record.lease for record in leased if is_ready(read(record))}
+
+    def apply(self, batch: Batch) -> Update:
+        self.freshness = self.freshness.advanced(batch.revision)
+        return self._apply(batch.changes, batch.revision, batch.lost)
 
     def replace(self, snapshot: Snapshot, hold: float) -> Work:
         """Make a list the whole content. What a restore made vanish stays for `hold` seconds."""
         restored = hold > 0 and self.freshness.rewound_by(snapshot)
-        old = self.table.records
-        # Saved records count only as what a restore made vanish.
-        if self._saved and (restored or self._saved.hold_until > self._clock.now()):
-            old = {record.key: record for record in self._saved.records}
-        vanished, changes = old.copy(), Changes()
-        for part in slices(snapshot.records if old else [], 10 * SLICE):
+        vanished, changes = self._last_known().copy(), Changes()
+        for part in slices(snapshot.records if vanished else [], 10 * SLICE):
             for record in part:
                 if vanished.pop(record.key, None) != record:
                     changes[record.key] = record
             yield
+        # A hold from an earlier run goes on only if it has not ended meanwhile.
+        still_held = not self._saved or self._saved.hold_until > self._clock.now()
         kept = []
         for part in slices(list(vanished.values())):
-            kept += [replace(record, held=True) for record in part if restored or record.held]
+            kept += [
+                replace(record, held=True)
+                for record in part
+                if restored or (record.held and still_held) or record.key in self.lost_leases.held
+            ]
             yield
-        draft = None
+        draft, lost = None, frozenset() if restored else snapshot.lost & vanished.keys()
         if not self.table.records or kept or len(changes) + len(vanished) > SLICE:
+            draft = Draft(self.config, self.table)
             # Held ones first, so that each live one displaces those at its address.
-            draft = yield from self._draft(kept + snapshot.records)
+            yield from draft.add(kept + snapshot.records)
+            self._hold(draft.table, draft.table.records, [vanished[key] for key in lost])
+            yield from draft.compare(self.narrowed.values())
         flip = self._become(self.freshness.listed(snapshot, self._clock.now(), hold))
         self._saved = None
         if draft:
             update = self._install(draft, snapshot.revision)
         else:
-            update = self._apply(changes | dict.fromkeys(vanished), snapshot.revision)
+            update = self._apply(changes | dict.fromkeys(vanished), snapshot.revision, lost)
         cause = Cause.RESTORED if restored else update.cause
         return update._replace(cause=cause, views={**flip.views, **update.views})
 
@@ -160,8 +180,19 @@ class Service:
         """Tell of a change of freshness alone."""
         return Update(self, Cause.FRESHNESS, dict.fromkeys(self.views, frozenset()))
 
-    def release_held(self) -> Update:
-        return self._apply(dict.fromkeys(self.table.held), self.synced_revision)
+    def release_held(self) -> Update | None:
+        now, table = self._clock.now(), self.table
+        over = (
+            [] if self._saved else self.lost_leases.over(table, self.config.lost_lease_limit, now)
+        )
+        rewound = []
+        if self.freshness.hold_is_over(now):
+            rewound = list(table.held.keys() - self.lost_leases.held.keys() - set(over))
+        if not (over or rewound):
+            return None
+        # A restore ends leases too, and their owners may not have reached etcd since.
+        lost = [key for key in rewound if table.records[key].lease]
+        return self._apply(dict.fromkeys(over + rewound), self.synced_revision, lost)
 
     @property
     def has_stand_in(self) -> bool:
@@ -169,8 +200,10 @@ class Service:
 
     def stand_in(self) -> Work:
         """Serve the saved records or, with none, the fallback addresses."""
-        saved = self._saved
-        draft = yield from self._draft(saved.records if saved else None)
+        saved, draft = self._saved, Draft(self.config, self.table)
+        yield from draft.add(saved.records if saved else [])
+        draft.add_fallback([] if saved else self.config.fallback)
+        yield from draft.compare(self.narrowed.values())
         if saved is not self._saved:  # disowned meanwhile
             return Update(self, Cause.FRESHNESS, {})
         self.freshness = self.freshness.stood_in(Source.SAVED if saved else Source.FALLBACK)
@@ -185,14 +218,18 @@ class Service:
             return self.forget()
         if not self.freshness.known:
             return Update(self, Cause.REBUILT, {})
-        draft = yield from self._draft(list(self.table.records.values()))
+        draft = Draft(config, self.table)
+        yield from draft.add(list(self.table.records.values()))
+        yield from draft.compare(self.narrowed.values())
         return self._install(draft, self.synced_revision)
 
     def forget(self) -> Update:
         """Go back to unknown."""
         self.freshness, self._saved = Freshness.start(self._clock.now()), None
-        moves: list[Move] = [(key, old, None) for key, old in self.table.members.items()]
-        return self._install(_Draft(Table(self.config), {}, moves, ()), 0)
+        self.lost_leases = LostLeases(self._claims, {})
+        draft = Draft(self.config, self.table)
+        list(draft.compare([]))
+        return self._install(draft, 0)
 
     def close(self) -> Update:
         views, self.freshness = self.views, Freshness()
@@ -205,10 +242,24 @@ class Service:
         flipped = before.is_fresh(now) != freshness.is_fresh(now)
         return self.flip() if flipped else Update(self, Cause.FRESHNESS, {})
 
-    def _apply(self, changes: Changes, revision: int) -> Update:
+    def _last_known(self) -> dict[bytes, Record]:
+        return (
+            {each.key: each for each in self._saved.records} if self._saved else self.table.records
+        )
+
+    def _hold(self, table: Table, written: Iterable[bytes], lost: list[Record]) -> list[Move]:
+        """Put back those that have just lost their leases, if that has left none ready."""
+        now, limit = self._clock.now(), self.config.lost_lease_limit
+        self.lost_leases.written(table, written, now)
+        return table.apply(self.lost_leases.vanished(table, lost if limit else [], limit, now))
+
+    def _apply(self, changes: Changes, revision: int, lost: Iterable[bytes]) -> Update:
         table = self.table
         before = {key: table.skipped.get(key) for key in changes}
+        records = [table.records[key] for key in lost if key in table.records]
         moves = table.apply(changes)
+        if records or not self.lost_leases.idle:
+            moves = _merged(moves, self._hold(table, changes, records))
         keys: dict[View, set[bytes] | None] = {
             self.whole: {key for key, old, new in moves if old != new}
         }
@@ -217,38 +268,11 @@ class Service:
         skipped = [(k, s) for k, old in before.items() if (s := table.skipped.get(k)) and s != old]
         return Update(self, Cause.WRITTEN, self._publish(keys, moves, revision), moves, skipped)
 
-    def _draft(self, records: list[Record] | None) -> Generator[None, None, _Draft]:
-        """With None, of the fallback addresses."""
-        old, table = self.table, Table(self.config)
-        skipped = []
-        for address in self.config.fallback if records is None else ():
-            key = f"fallback/{address}"
-            table.members.put(key.encode(), Instance(key, address, "", "", "ready", {}))
-        for part in slices(records or []):
-            table.apply({record.key: record for record in part})
-            skips = ((r.key, table.skipped.get(r.key)) for r in part) if table.skipped else ()
-            skipped += [(key, s) for key, s in skips if s and s != old.skipped.get(key)]
-            yield
-        views = {view: Members() for view in self.narrowed.values()}
-        for view, members in views.items():
-            for chunk in _chunks(table.members):
-                view.narrow(members, chunk, table.records)
-                yield
-        moves: list[Move] = []
-        for chunk in _chunks(old.members):
-            moves += [(k, was, new) for k, was in chunk if (new := table.members.get(k)) != was]
-            yield
-        return _Draft(table, views, moves, skipped)
-
-    def _install(self, draft: _Draft, revision: int) -> Update:
-        self.table = table = draft.table
-        self.whole.swap(table.members)
+    def _install(self, draft: Draft, revision: int) -> Update:
+        self.table = draft.table
+        self.whole.swap(draft.table.members)
         for view in self.narrowed.values():
-            if view not in draft.views:  # made while the others were being built
-                view.narrow(
-                    draft.views.setdefault(view, Members()), table.members.items(), table.records
-                )
-            view.swap(draft.views[view])
+            view.swap(draft.members(view))
         changed = self._publish(dict.fromkeys(self.views), draft.moves, revision)
         return Update(self, Cause.REBUILT, changed, draft.moves, draft.skipped)
 
@@ -268,7 +292,10 @@ class Service:
         return changed
 
 
-def _chunks(members: Members) -> Iterator[list[tuple[bytes, Instance]]]:
-    items = members.items()
-    while part := list(islice(items, SLICE)):
-        yield part
+def _merged(first: list[Move], then: list[Move]) -> list[Move]:
+    """As if both had been one step."""
+    again = {key for key, _, _ in then}
+    before = {key: old for key, old, _ in first if key in again}
+    return [move for move in first if move[0] not in again] + [
+        (key, before.get(key, old), new) for key, old, new in then
+    ]

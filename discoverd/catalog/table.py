@@ -1,5 +1,7 @@
 """One service's records, and what its settings make of each."""
 
+from collections.abc import Iterable, Iterator
+
 from discoverd.catalog.members import Members
 from discoverd.config.schema import ServiceConfig
 from discoverd.model import Changes, Instance, Kind, Record, Skip
@@ -32,6 +34,21 @@ class Table:
         if self._picks:
             self._elect(changes, moves)
         return moves
+
+    def live(self, keys: Iterable[bytes]) -> Iterator[tuple[Record, Instance]]:
+        """Those of the keys that etcd has and that name an address, filtered ones included."""
+        for key in keys:
+            skip = self.skipped.get(key)
+            instance = skip.instance if skip else self.members.get(key)
+            if instance and not instance.held and key in self.records:
+                yield self.records[key], instance
+
+    def failed_check(self, key: bytes) -> str:
+        """Why a draining instance is out only until its health check passes, if it is."""
+        return self.reader.failed_check(self.records[key]) if key in self.records else ""
+
+    def held_at(self, address: str) -> set[bytes]:
+        return self._held_at.get(address, set())
 
     def _put(self, key: bytes, record: Record | None, moves: list[Move]) -> None:
         verdict = None if record is None else self.reader.read(record)

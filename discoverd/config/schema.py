@@ -126,6 +126,7 @@ class ServiceConfig(Struct, kw_only=True):
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     overrides: dict[str, str] = {}
     fallback: list[str] = []
+    hold_lost: Seconds = 600
     traefik_scheme: Literal["http", "https", "h2c"] = "http"
 
     def __post_init__(self) -> None:
@@ -141,6 +142,11 @@ class ServiceConfig(Struct, kw_only=True):
 
     def filter(self) -> Filter:
         return Filter.of(self.min_version, self.version, self.labels.items())
+
+    @property
+    def lost_lease_limit(self) -> float:
+        """How long instances may outlast their leases. Where the lease is a fence, not at all."""
+        return 0 if self.key or self.pick == "oldest" else self.hold_lost
 
     @property
     def key_range(self) -> KeyRange:

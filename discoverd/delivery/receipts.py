@@ -25,7 +25,8 @@ class Receipts:
 
     def receipt(self, service: Service, address: str) -> Receipt:
         table, since = service.table, service.departures.get(address)
-        states = {each.state for _, each in table.members.items() if each.address == address}
+        states = {key: each.state for key, each in table.members.items() if each.address == address}
+        sick = next(filter(None, map(table.failed_check, states)), None)
         # A filtered record was seen, and is in no set.
         skipped = (skip.instance for skip in table.skipped.values())
         seen = since or states or any(each and each.address == address for each in skipped)
@@ -34,8 +35,12 @@ class Receipts:
         if not service.freshness.is_fresh(self._clock.now()):
             state = "stale" if service.freshness.known else "unknown"
             reason = f"the set is {state}, so it proves nothing"
-        elif "ready" in states:
+        elif "ready" in states.values():
             reason = f"{address} is still ready"
+        elif sick:
+            reason = f"{address} is out only until its health check passes: {sick}"
+        elif service.lost_leases.may_hold(address, self._clock.now()):
+            reason = f"{address} lost its lease without draining, so it may yet be held"
         elif not seen:
             reason = f"the daemon has never seen {address} in {service.name}; is it a typo?"
         elif laggards:

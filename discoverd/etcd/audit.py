@@ -78,7 +78,8 @@ async def _compare(follower: Follower, read: Read) -> None:
     had = len(modified) + sum(bool(before) - (key in modified) for key, before in then.items())
     if had != count:
         raise Diverged(f"etcd had {count} keys at revision {revision}, the watch {had}")
-    follower.prove(revision, asked_at)
+    async with follower.emitting:
+        follower.prove(revision, asked_at)
 
 
 def _undone(journal: Journal, revision: int) -> dict[bytes, int]:

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 import grpc
@@ -111,11 +111,20 @@ class Connection:
             self._logged_in_at = time.monotonic()
 
     async def call(self, method: Any, request: Any, timeout: float = TIMEOUT) -> Any:
-        """Make a unary call. After an auth error, log in and try once more."""
-        with suppress(AuthError):
-            return await self._call(method, request, timeout, self._metadata)
-        await self.login()
-        return await self._call(method, request, timeout, self._metadata)
+        """Make a unary call."""
+        return await self._logged_in(lambda: self._call(method, request, timeout, self._metadata))
+
+    async def renew(self, lease: int) -> bool:
+        """Return whether the lease still lives."""
+
+        async def once() -> bool:
+            request, started = rpc.LeaseKeepAliveRequest(ID=lease), time.monotonic()
+            async with aclosing(self.stream(self.lease.LeaseKeepAlive, request)) as replies:
+                reply = await anext(replies)
+            self.link.answered(time.monotonic() - started)
+            return bool(reply.TTL > 0)
+
+        return await self._logged_in(once)
 
     async def identify(self, key: bytes) -> None:
         """Log in, see that the member has a quorum, and learn which cluster it belongs to."""
@@ -170,6 +179,13 @@ class Connection:
         finally:
             call.cancel()
         raise EtcdError("etcd ended the stream")
+
+    async def _logged_in(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """After an auth error, log in and try once more."""
+        with suppress(AuthError):
+            return await attempt()
+        await self.login()
+        return await attempt()
 
     async def _call(self, method: Any, request: Any, timeout: float, metadata: object) -> Any:
         try:

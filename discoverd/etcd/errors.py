@@ -31,6 +31,10 @@ class LeaseLost(EtcdError):
     """The lease has expired, or etcd has forgotten it."""
 
 
+class NoSpace(EtcdError):
+    """etcd takes no puts and grants no leases. Deletes and renewals still work."""
+
+
 # etcd's status codes differ between releases; these phrases do not.
 _CAUSES: list[tuple[str, type[EtcdError], str]] = [
     (
@@ -44,6 +48,7 @@ _CAUSES: list[tuple[str, type[EtcdError], str]] = [
     ("invalid auth token|revision .* is old", AuthError, "the auth token has expired"),
     ("has been compacted", Compacted, "the revision has been compacted"),
     ("lease not found", LeaseLost, "the lease is gone"),
+    ("database space exceeded", NoSpace, "etcd is out of space"),
     ("no leader", EtcdError, "the member has no leader"),
     ("connection refused", EtcdError, "connection refused"),
     ("deadline exceeded", EtcdError, "no answer in time"),

@@ -1,7 +1,7 @@
 """Keeps every range followed on one connection, and starts over after a break."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Protocol
@@ -10,6 +10,7 @@ import structlog
 
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error
+from discoverd.etcd import leases
 from discoverd.etcd.audit import Diverged
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.endpoints import Endpoints
@@ -38,6 +39,9 @@ class Sink(Protocol):
     def prove(self, proof: Proof) -> None: ...
     def lose(self, lost: Lost) -> None: ...
     def expect_lists(self, within: float) -> None: ...
+    # The leases of the departed keys of which it matters how they went.
+    def leases_deleted(self, batch: Batch) -> dict[bytes, int]: ...
+    def leases_unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, int]: ...
 
 
 class Mirror:
@@ -174,16 +178,27 @@ class Mirror:
             self._replan.set()
         while True:
             with suppress(Flooded):
-                await tasks.race(follower.watch(self._sink.apply), prover.keep_proved(follower))
+                await tasks.race(
+                    follower.watch(partial(self._apply, follower.connection)),
+                    prover.keep_proved(follower),
+                )
             prefix = follower.key_range.start.decode()
             log.info("too many writes for a watch; listing", prefix=prefix)
             await list_until_calm(follower, partial(self._list, follower))
+
+    async def _apply(self, connection: Connection, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            if batch.deleted and (at_stake := self._sink.leases_deleted(batch)):
+                batch.lost = await leases.lost(connection, at_stake)
+        self._sink.apply(batches)
 
     async def _list(self, follower: Follower) -> None:
         self._listing += 1
         try:
             async with self._list_turns:
                 for snapshot in await follower.snapshots():
+                    at_stake = self._sink.leases_unlisted(snapshot.key_range, follower.modified)
+                    snapshot.lost = await leases.lost(follower.connection, at_stake)
                     await self._sink.replace(snapshot)
         finally:
             self._listing -= 1

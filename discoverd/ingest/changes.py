@@ -8,7 +8,7 @@ import structlog
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.freshness import Source
-from discoverd.catalog.service import Cause, Update
+from discoverd.catalog.service import Cause, Service, Update
 from discoverd.catalog.table import Move
 from discoverd.model import Kind
 from discoverd.records.reader import BOOKKEEPING
@@ -23,6 +23,7 @@ class Changes:
         # The first few moves, or None after a whole list.
         self._recent: deque[tuple[str, int, int, Sequence[Move] | None]] = deque(maxlen=50)
         self._last_version = 0
+        self._held: dict[str, int] = {}  # by service, for lost leases
         catalog.listen(self._note)
 
     def status(self) -> list[Change]:
@@ -45,8 +46,19 @@ class Changes:
             saved = service.freshness.source is Source.SAVED
             event = "serving saved state" if saved else "serving fallback addresses"
             log.warning(event, service=service.name)
+        if service.lost_leases.held or self._held:
+            self._log_holds(service)
         if update.skipped:
             _log_skipped(update)
+
+    def _log_holds(self, service: Service) -> None:
+        before, held = self._held.pop(service.name, 0), len(service.lost_leases.held)
+        if held:
+            self._held[service.name] = held
+        if held > before:
+            log.warning("holding instances that lost their leases", service=service.name, held=held)
+        elif before and not held:
+            log.info("no longer holding instances", service=service.name)
 
 
 def _log_skipped(update: Update) -> None:
@@ -71,4 +83,6 @@ def _describe(move: Move) -> str:
         return f"{old and old.address} left"
     if old is None:
         return f"{new.address} joined"
+    if new.held and not old.held:
+        return f"{new.address} is held"
     return f"{new.address} is {new.state}" if new.state != old.state else f"{new.address} changed"

@@ -35,6 +35,10 @@ class Pacer:
         for batch in batches:
             pending = self._pending.setdefault(batch.key_range, batch)
             if pending is not batch:
+                # A delete after a put hides whether the instance had drained.
+                pending.lost = (pending.lost | batch.lost) - (
+                    pending.changes.keys() & batch.changes.keys()
+                )
                 pending.changes.update(batch.changes)
                 pending.revision = batch.revision
         if self._wait() <= 0:

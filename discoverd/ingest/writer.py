@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import filterfalse
 
 from discoverd.catalog.catalog import Catalog, Steps
 from discoverd.catalog.freshness import COLD_WAIT, Saved
 from discoverd.config.schema import Config
+from discoverd.ingest.dialer import Dialer
 from discoverd.ingest.pacer import Pacer
-from discoverd.model import Batch, Lost, Proof, Snapshot
-from discoverd.util.tasks import race
+from discoverd.model import Batch, KeyRange, Lost, Proof, Snapshot
+from discoverd.util.tasks import race, wait_for_event
 
 TICK = 0.25
 TURN = 0.005  # long work lets others run this often
@@ -20,6 +22,8 @@ class Writer:
         self._catalog = catalog
         self._time = catalog.clock.awake
         self._expecting_until = 0.0
+        self._dialer = Dialer(catalog, self._unreachable)
+        self._releasable = asyncio.Event()
         self._pacer = Pacer(catalog.apply, self._time, catalog.stopwatch)
         # Work that spans turns of the loop takes this, so that no two steps interleave.
         self._writing = asyncio.Lock()
@@ -44,12 +48,22 @@ class Writer:
     def lose(self, lost: Lost) -> None:
         self._catalog.lose(lost)
 
+    def leases_deleted(self, batch: Batch) -> dict[bytes, int]:
+        return self._catalog.leases(batch.key_range, lambda _known: batch.deleted)
+
+    def leases_unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, int]:
+        return self._catalog.leases(keys, lambda known: filterfalse(listed.__contains__, known))
+
     def expect_lists(self, within: float) -> None:
         """etcd answers, so it gets more time before saved state or the fallback is served."""
         self._expecting_until = self._time() + within + COLD_WAIT
 
     async def run(self) -> None:
-        await race(self._expire(), self._fill_in(), self._pacer.run())
+        await race(self._expire(), self._fill_in(), self._pacer.run(), self._dialer.run())
+
+    def _unreachable(self, address: str) -> None:
+        self._catalog.unreachable(address)
+        self._releasable.set()
 
     async def _expire(self) -> None:
         while True:
@@ -58,7 +72,7 @@ class Writer:
 
     async def _fill_in(self) -> None:
         while True:
-            await asyncio.sleep(TICK)
+            await wait_for_event(self._releasable, TICK)
             async with self._writing:
                 self._pacer.flush()
                 self._catalog.release_held()

@@ -13,7 +13,7 @@ from time import monotonic
 
 from discoverd.config.schema import ListenConfig
 from discoverd.errors import Error, Invalid
-from discoverd.util import address, files
+from discoverd.util import files
 
 
 @contextmanager
@@ -28,13 +28,6 @@ def binding(what: str, where: str) -> Iterator[None]:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise Error(f"cannot listen for {what} on {where}: {reason}") from None
-
-
-def tcp_socket(where: str) -> socket.socket:
-    host, port = address.split(where)
-    return socket.create_server(
-        (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-    )
 
 
 def tls_context(config: ListenConfig) -> ssl.SSLContext | None:

@@ -67,6 +67,11 @@ class Reader:
         skip = self._check(instance)
         return Skip(skip.kind, skip.reason, instance) if skip else instance
 
+    def failed_check(self, record: Record) -> str:
+        with suppress(Invalid):
+            return session.reason(record.value) if self._config.format == "session" else ""
+        return ""
+
     def _redirect(self, found: str) -> str:
         overrides, port = self._config.overrides, self._config.port
         moved = f"{found.rpartition(':')[0]}:{port}" if port else found

@@ -15,6 +15,7 @@ class _Session(Struct, gc=False, forbid_unknown_fields=True):
     ServerID: Any = None
     Version: Any = None
     Stopping: Any = None
+    Reason: Any = None
     ServerLabels: Raw = _NULL
     # Unused. A record with a field that is not listed reads the same, only more slowly.
     ServerName: Raw = _NULL
@@ -40,3 +41,8 @@ def read(value: bytes, _config: ServiceConfig) -> Parsed:
         flag(session.Stopping, "Stopping"),
         labels(session.ServerLabels, "ServerLabels"),
     )
+
+
+def reason(value: bytes) -> str:
+    """Beside `Stopping`, it says that a health check has failed, and so the instance may return."""
+    return text(_load(value).Reason, "Reason")[:500]

@@ -87,4 +87,9 @@ class Saver:
 
 
 def _shift(saved: Saved, offset: float) -> Saved:
-    return replace(saved, proved_at=saved.proved_at + offset, hold_until=saved.hold_until + offset)
+    return replace(
+        saved,
+        proved_at=saved.proved_at + offset,
+        hold_until=saved.hold_until + offset,
+        lost={key: until + offset for key, until in saved.lost.items()},
+    )

@@ -34,3 +34,9 @@ def signal_group(pid: int, number: int) -> None:
 def exit_code(returncode: int) -> int:
     """A child's status as a shell reports it."""
     return returncode if returncode >= 0 else 128 - returncode
+
+
+def ending(returncode: int) -> str:
+    if returncode >= 0:
+        return f"exited with {returncode}"
+    return f"was ended by signal {-returncode} ({signal.strsignal(-returncode)})"

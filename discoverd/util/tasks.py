@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
 from typing import Any, NoReturn, TypeVar
@@ -87,6 +89,21 @@ async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:
     with suppress(TimeoutError):
         await within(timeout, event.wait())
     event.clear()
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """Unlike `asyncio.to_thread`, a cancelled wait does not keep the process from exiting."""
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return done
 
 
 def jittered(seconds: float) -> float:

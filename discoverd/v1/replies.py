@@ -82,6 +82,7 @@ class ServiceStatus(Struct, kw_only=True):
     rejected: int | None
     ignored: int | None
     held: int
+    lost_lease_holds: Annotated[int, Meta(description="How often instances have been held.")]
     fallback: bool
     versions: dict[str, int]
     version: int | None

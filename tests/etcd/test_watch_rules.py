@@ -39,7 +39,7 @@ async def listed(follower):
 async def batches_through(follower, revision):
     batches = []
 
-    def take(taken):
+    async def take(taken):
         batches.extend((batch, follower.cursor) for batch in taken)
         if batches and batches[-1][0].revision >= revision:
             raise Enough
@@ -52,7 +52,12 @@ async def batches_through(follower, revision):
 async def watch_fails(follower, kind, match=None, meanwhile=None):
     """`meanwhile` runs once the watch has delivered an event."""
     live = asyncio.Event()
-    watch = asyncio.create_task(follower.watch(lambda batches: batches and live.set()))
+
+    async def take(batches):
+        if batches:
+            live.set()
+
+    watch = asyncio.create_task(follower.watch(take))
     if meanwhile:
         await live.wait()
         meanwhile()

@@ -81,7 +81,9 @@ def test_it_returns_under_the_same_key_after_a_wipe_or_a_lost_lease(etcd, serve,
 
 def test_the_drain_ends_at_the_receipt_for_the_published_address(serve, register):
     daemon = serve(WEB + "port = 2\n[drain]\nwindow = 0")
-    child = register("127.0.0.2:1", "--url", daemon.url, "--service", "web", "--drain", "1h")
+    child = register(
+        "127.0.0.2:1", "--url", daemon.url, "--service", "web", "--drain", "1h", "--linger", "0"
+    )
     settles(daemon.addresses, ["127.0.0.2:2"])
     assert child.stop() == 0
     assert "without a full drain" not in child.output

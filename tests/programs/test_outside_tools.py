@@ -69,6 +69,6 @@ def test_metrics_and_alert_rules(serve, tmp_path):
     daemon = serve(WEB + '[hooks.h]\nservice = "web"\ncommand = ["false"]')
     metrics, rules = daemon.get("/metrics").text, ROOT / "config/prometheus/alerts.yml"
     output("promtool", "check", "metrics", input=metrics)
-    assert "4 rules found" in output("promtool", "check", "rules", rules)
+    assert "5 rules found" in output("promtool", "check", "rules", rules)
     for name in re.findall(r"discoverd_\w+", rules.read_text()):
         assert f"\n{name}{{" in metrics

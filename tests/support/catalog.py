@@ -33,8 +33,8 @@ class FakeClock(Clock):
         self._unix += seconds
 
 
-def record(name, address="127.0.0.2:1", created=1, **fields):
-    return Record(f"s/{name}".encode(), session(address, **fields).encode(), created)
+def record(name, address="127.0.0.2:1", created=1, lease=0, **fields):
+    return Record(f"s/{name}".encode(), session(address, **fields).encode(), created, lease=lease)
 
 
 def finish(steps):

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from discoverd.catalog import members
 from discoverd.catalog.counter import VersionCounter
 from discoverd.config.filters import Filter
-from discoverd.model import Record
-from tests.support.catalog import FakeClock, catalog_of, finish, record, snapshot
+from discoverd.model import Batch, Record
+from tests.support.catalog import KEYS, FakeClock, catalog_of, finish, record, snapshot
 
 FILTERS = Filter.of(min_version="2.0.0"), Filter.of(labels=[("z", "a")]), Filter.of(record=True)
 
@@ -21,6 +21,10 @@ def relist(service, records, revision=1, hold=False):
     cluster = (service.freshness.cluster or 1) + hold
     finish(service.replace(snapshot(catalog_of(), records, revision, cluster), hold=30))
     return service
+
+
+def apply(service, changes, revision):
+    service.apply(Batch(KEYS, changes, revision))
 
 
 def listed(records, **settings):
@@ -64,14 +68,14 @@ def test_incremental_views_equal_views_built_from_scratch(pick, steps):
             for i in items
         }
         if kind == "batch":
-            service.apply(changes, revision)
+            apply(service, changes, revision)
             etcd = {key: each for key, each in (etcd | changes).items() if each}
         else:
             relist(service, (etcd := changes).values(), revision, hold=kind == "wipe")
         held = [each for each in service.table.records.values() if each.held]
         assert {k: r for k, r in service.table.records.items() if not r.held} == etcd
         scratch = listed([], **config)
-        scratch.apply({each.key: each for each in [*held, *etcd.values()]}, revision)
+        apply(scratch, {each.key: each for each in [*held, *etcd.values()]}, revision)
         for view, fresh in zip(
             views, [scratch.whole, *map(scratch.add_view, FILTERS)], strict=True
         ):
@@ -88,7 +92,7 @@ def test_the_digest_of_known_content_is_fixed():
 
 def test_a_bad_value_over_a_good_one_removes_the_instance():
     service = listed([record(1)])
-    service.apply({b"s/1": record(1, "broken")}, 2)
+    apply(service, {b"s/1": record(1, "broken")}, 2)
     assert shown(service) == []
 
 
@@ -96,7 +100,7 @@ def test_the_oldest_is_chosen_before_filtering():
     old, new = record(2, created=1, version="1.0.0"), record(1, created=2, version="2.0.0")
     service = listed([old, new], pick="oldest", min_version="2.0.0")
     assert shown(service) == []
-    service.apply({old.key: None}, 3)
+    apply(service, {old.key: None}, 3)
     assert shown(service) == [("s/1", False)]
 
 
@@ -104,13 +108,13 @@ def test_a_held_instance_goes_when_its_key_or_address_is_live_again():
     service = listed([record(1, "127.0.0.2:1"), record(2, "127.0.0.3:1"), record(3, "127.0.0.4:1")])
     relist(service, [], hold=True)
     assert shown(service) == [("s/1", True), ("s/2", True), ("s/3", True)]
-    service.apply({b"s/1": record(1, "127.0.0.9:1"), b"s/9": record(9, "127.0.0.3:1")}, 2)
+    apply(service, {b"s/1": record(1, "127.0.0.9:1"), b"s/9": record(9, "127.0.0.3:1")}, 2)
     assert shown(service) == [("s/1", False), ("s/3", True), ("s/9", False)]
 
 
 def test_a_held_leader_never_beats_a_live_one():
     service = relist(listed([record(1, "127.0.0.2:1", created=1)], pick="oldest"), [], hold=True)
-    service.apply({b"s/2": record(2, "127.0.0.3:1", created=50)}, 50)
+    apply(service, {b"s/2": record(2, "127.0.0.3:1", created=50)}, 50)
     assert shown(service) == [("s/2", False)]
 
 

@@ -20,6 +20,7 @@ from discoverd.outputs.descriptors import close_oldest
 from discoverd.outputs.dns.udp import Receive, Send, receiver_and_sender
 from discoverd.outputs.dns.wire import Answer, Replies, bare_reply
 from discoverd.outputs.dns.zone import Zone
+from discoverd.util.tcp import listen
 
 CACHE_BYTES = 8 << 20
 MAX_QUERY = 1232  # real queries stay under 400 bytes
@@ -138,7 +139,7 @@ async def serve(context: Context, where: str) -> AsyncIterator[None]:
     server, loop = _Server(context), asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
         with listeners.binding("DNS", where):
-            tcp = stack.enter_context(listeners.tcp_socket(where))
+            tcp = stack.enter_context(listen(where))
             udp = stack.enter_context(socket.socket(tcp.family, socket.SOCK_DGRAM))
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
             udp.bind(tcp.getsockname())

@@ -16,6 +16,7 @@ from discoverd.outputs.context import Context
 from discoverd.outputs.grpc.discovery import Discovery
 from discoverd.outputs.grpc_calls import Call
 from discoverd.util import files, tasks
+from discoverd.util.tcp import listen
 from discoverd.v1.methods import SERVICE
 
 _OPTIONS = [
@@ -63,7 +64,7 @@ async def serve(context: Context) -> AsyncIterator[None]:
 def _bind(server: grpc.aio.Server, config: ListenConfig) -> None:
     if not config.grpc.startswith("unix:"):
         # gRPC does not say why a bind fails; a plain socket does.
-        listeners.tcp_socket(config.grpc).close()
+        listen(config.grpc).close()
     try:
         if config.cert_file and config.key_file:
             credentials = grpc.ssl_server_credentials(

@@ -29,6 +29,7 @@ class _Metrics(Collector):
         yield from PROCESS_COLLECTOR.collect()
         now = status(self._context)
         etcd, xds = now.etcd, now.xds
+        holds = sum(service.lost_lease_holds for service in now.services.values())
         for name, text, value in (
             ("ready", "Whether /readyz answers 200", now.ready),
             ("etcd_connected", "Whether an etcd member answers", etcd.connected),
@@ -36,6 +37,7 @@ class _Metrics(Collector):
             ("etcd_connections_total", "Connections made to etcd", etcd.connections),
             ("etcd_lists_total", "Lists of a prefix", etcd.lists),
             ("audit_repairs_total", "Lists forced by lost watch events", etcd.audit_repairs),
+            ("lost_lease_holds_total", "Times that instances were held for lost leases", holds),
             ("watchers", "Streams, long polls and hooks", self._context.consumers.waiting),
             ("tasks", "Tasks on the event loop", len(asyncio.all_tasks())),
             ("xds_clients", "Connected xDS clients", xds.connected),
@@ -49,7 +51,7 @@ class _Metrics(Collector):
             ("known", "Whether the service has a set", lambda s: s.digest is not None),
             ("stale", "Whether the service's set is stale", lambda s: s.stale),
             ("age_seconds", "Time since etcd proved the set current", lambda s: s.age_seconds),
-            ("held", "Records held after a restore or wipe", lambda s: s.held),
+            ("held", "Records held after a restore or lost leases", lambda s: s.held),
         ):
             samples = (([service], read(each)) for service, each in services)
             yield _family(f"service_{name}", text, ["service"], samples)

@@ -39,6 +39,7 @@ def service_status(service: Service, now: float, named: bool = False) -> Service
         rejected=count("rejected"),
         ignored=count("ignored"),
         held=len(service.table.held),
+        lost_lease_holds=service.lost_leases.holds,
         fallback=freshness.source is Source.FALLBACK,
         versions=versions,
         version=service.version or None,

@@ -1,0 +1,61 @@
+"""Dials the instances that are held for a lost lease. It is the only time that the daemon does."""
+
+import asyncio
+import errno
+from collections.abc import Callable
+from contextlib import aclosing
+
+from discoverd.catalog.catalog import Catalog
+from discoverd.catalog.service import Update
+from discoverd.util import tasks
+from discoverd.util.tcp import dial
+
+INTERVAL = 0.7  # with the tick and the time-out, a dead instance leaves within 2 s
+TICK = 0.1
+TIMEOUT = 1.0
+RATE = 1000  # dials a second, at most
+AT_ONCE = 100
+
+_OUR_FAULTS = errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRNOTAVAIL
+
+
+class Dialer:
+    def __init__(self, catalog: Catalog, unreachable: Callable[[str], None]) -> None:
+        self._catalog, self._unreachable = catalog, unreachable
+        self._time = catalog.clock.awake
+        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._holding = asyncio.Event()
+        catalog.listen(self._updated)
+
+    async def run(self) -> None:
+        async with aclosing(tasks.Supervisor()) as supervisor:
+            await tasks.race(self._keep_dialling(supervisor), supervisor.failure())
+
+    def _updated(self, update: Update) -> None:
+        if update.service.lost_leases.held:
+            self._holding.set()
+
+    async def _keep_dialling(self, supervisor: tasks.Supervisor) -> None:
+        due: dict[str, float] = {}
+        while True:
+            due = {where: due.get(where, 0) for where in self._catalog.held_addresses()}
+            if not due:
+                await tasks.wait_for_event(self._holding, None)
+                continue
+            for where in [where for where, at in due.items() if at <= self._time()]:
+                await self._turns.acquire()
+                due[where] = self._time() + INTERVAL
+                supervisor.spawn(self._dial(where))
+                await asyncio.sleep(1 / RATE)
+            await asyncio.sleep(TICK)
+
+    async def _dial(self, where: str) -> None:
+        started = self._time()
+        try:
+            await dial(where, TIMEOUT)
+        except OSError as error:
+            # A time-out that comes late means that the daemon was not listening for the answer.
+            if error.errno not in _OUR_FAULTS and self._time() < started + 1.5 * TIMEOUT:
+                self._unreachable(where)
+        finally:
+            self._turns.release()
