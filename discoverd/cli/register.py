@@ -21,15 +21,26 @@ from discoverd.cli.options import (
 @click.option("--label", multiple=True, metavar="K=V", help="A label. Repeatable.")
 @click.option("--ttl", default="10s", show_default=True, help="The lease's life.", **DURATION)
 @click.option("--drain", help="[default: 5s; with --url, 60s at most]", **DURATION)
+@click.option("--check", metavar="URL|/PATH|tcp|grpc|none", help="[default: tcp, with a command]")
+@click.option("--check-command", metavar="CMD", help="A shell command that exits 0 if healthy.")
+@click.option("--check-interval", default="1s", show_default=True, **DURATION)
+@click.option("--check-timeout", default="1s", show_default=True, **DURATION)
 @click.option("--url", help="A daemon to ask for the drain receipt.")
 @click.option("--service", metavar="NAME", help="The service's name at that daemon.")
+@click.option(
+    "--linger",
+    default="5s",
+    show_default=True,
+    help="For requests in flight, after the receipt.",
+    **DURATION,
+)
 @credentials
 @etcd_credentials
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def register(
     etcd: str, label: tuple[str, ...], url: str | None, command: tuple[str, ...], **options: Any
 ) -> None:
-    """Keep a service registered in etcd, and drain it on SIGTERM.
+    """Keep a service registered in etcd while it is healthy, and drain it on SIGTERM.
 
     With `-- COMMAND`, run the service too, and pass on its exit code.
     """
@@ -42,6 +53,8 @@ def register(
     from discoverd.util import logs
     from discoverd.util.http_client import Api
 
+    if command and not (options["check"] or options["check_command"]):
+        options["check"] = "tcp"
     access = take_etcd_credentials(options)
     daemon = {name: options.pop(name) for name in list(options) if name.endswith("_file")}
     registration = Registration(

@@ -1,7 +1,11 @@
-"""Keeps one key in etcd under a lease, through failovers, expiries and wipes."""
+"""Keeps one key in etcd under a lease, through failovers, expiries, deletes and wipes.
+
+Renewing and writing fail apart: a full etcd takes no write, but still renews.
+"""
 
 import asyncio
 from contextlib import aclosing, suppress
+from time import monotonic
 
 import structlog
 from aetcd import rpc
@@ -10,12 +14,13 @@ from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.endpoints import Endpoints
-from discoverd.etcd.errors import Denied, EtcdError, LeaseLost
+from discoverd.etcd.errors import Denied, EtcdError, LeaseLost, NoSpace, from_text
+from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
-from discoverd.util.tasks import wait_for_event
 
-TIMEOUT = 3.0
+TIMEOUT = 3.0  # for a write, beyond the usual latency
 MAX_BEAT = 2.0  # whatever the TTL, a wiped etcd is noticed this soon
+NO_ANSWER = "etcd has not answered"
 
 log = structlog.get_logger()
 
@@ -24,52 +29,50 @@ class LeasedKey:
     def __init__(self, config: EtcdConfig, key: bytes, ttl: int) -> None:
         self.written = asyncio.Event()  # etcd has the newest value
         self.offered = False  # etcd has been sent a value, so consumers may have it
-        self.error = "etcd has not answered"
+        self.error = NO_ANSWER
         self._endpoints = Endpoints(config)
         self._key, self._ttl = key, ttl
-        self._value = b""
+        self._value, self._serving = b"", False
         self._lease = 0
+        self._ever_written = False
         self._changed = asyncio.Event()
 
-    def set(self, value: bytes) -> None:
-        self._value = value
+    def set(self, value: bytes, serving: bool) -> None:
+        """If a value that is not `serving` cannot be written, the key is deleted instead."""
+        self._value, self._serving = value, serving
         self.written.clear()
         self._changed.set()
 
     async def keep(self) -> None:
         """Never returns. Raises only if etcd denies the very first write."""
-        backoff, ever_written = Backoff(0.1, 1.0), False
+        backoff, successor = Backoff(0.05, 1.0), None
         while True:
-            try:
-                async with aclosing(
-                    await self._endpoints.connect(self._key, self._report)
-                ) as connection:
-                    stored = None  # a restored etcd may hold an older value under the same lease
-                    while True:
-                        if stored != (value := self._value):
-                            await self._put(connection, value)
-                            stored, ever_written = value, True
-                            if value == self._value:
-                                self.written.set()
-                        await wait_for_event(self._changed, min(self._ttl / 3, MAX_BEAT))
-                        await self._renew(connection)
-            except Error as error:
-                if isinstance(error, LeaseLost):
-                    self._lease = 0
-                if isinstance(error, Denied) and not ever_written:
-                    raise
-                self._report(str(error))
-            await asyncio.sleep(backoff.next())
+            connection = successor or await self._endpoints.connect(self._key, self._report)
+            async with aclosing(connection):
+                try:
+                    survey = self._endpoints.survey(self._key)
+                    successor = await tasks.race(
+                        self._renew(connection), self._write(connection), survey
+                    )
+                except Error as error:
+                    if isinstance(error, Denied) and not self._ever_written:
+                        raise
+                    self._report(str(error))
+                    successor = None
+                    await asyncio.sleep(backoff.next())
 
-    async def revoke(self) -> None:
+    async def remove(self) -> None:
         """Remove the key now. If that fails, the lease still runs out."""
         if not self._lease:
             return
         try:
             async with aclosing(await self._endpoints.connect(self._key, _give_up)) as connection:
+                # The key first: one that goes with its lease looks lost, and daemons may hold it.
+                if self._ever_written:
+                    await self._delete(connection)
                 with suppress(LeaseLost):
-                    request = rpc.LeaseRevokeRequest(ID=self._lease)
-                    await connection.call(connection.lease.LeaseRevoke, request, TIMEOUT)
+                    revoke = rpc.LeaseRevokeRequest(ID=self._lease)
+                    await connection.call(connection.lease.LeaseRevoke, revoke, _limit(connection))
             self._lease = 0
         except Error as error:
             log.warning("cannot revoke the lease; it will expire", reason=str(error))
@@ -79,27 +82,86 @@ class LeasedKey:
             log.warning("registration interrupted; trying again", reason=reason)
         self.error = reason
 
-    async def _put(self, connection: Connection, value: bytes) -> None:
-        if not self._lease:
-            grant = rpc.LeaseGrantRequest(TTL=self._ttl)
-            self._lease = (await connection.call(connection.lease.LeaseGrant, grant, TIMEOUT)).ID
-        put = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
-        self.offered = True
-        await connection.call(connection.kv.Put, put, TIMEOUT)
-        await self._renew(connection)
-        self.error = "etcd has not answered"
+    async def _renew(self, connection: Connection) -> Connection:
+        """Renew until another connection answers sooner, and return that one.
 
-    async def _renew(self, connection: Connection) -> None:
-        request = rpc.LeaseKeepAliveRequest(ID=self._lease)
+        Requests go on while the answers are late, since it is their arrival that counts.
+        """
+        beat = min(self._ttl / 3, MAX_BEAT)
+
+        async def renew(_attempt: int) -> None:
+            lease = self._lease
+            if not await connection.renew(lease) and lease == self._lease != 0:
+                self._lease = 0
+                self._changed.set()
+
+        async def replace() -> Connection:
+            await asyncio.sleep(beat + 2 * connection.link.latency)
+            return await self._endpoints.connect(self._key, self._report)
+
+        while True:
+            started = monotonic()
+            if successor := await tasks.race(tasks.hedged(renew, beat, beat), replace()):
+                return successor
+            await asyncio.sleep(started + beat - monotonic())
+
+    async def _write(self, connection: Connection) -> None:
+        """It starts with a write, since a restored etcd may hold an older value."""
+        backoff = Backoff(0.05, 1.0)
+        while True:
+            self._changed.clear()
+            try:
+                revision = await self._store(connection)
+                await tasks.race(self._changed.wait(), self._deletion(connection, revision))
+            except LeaseLost:
+                self._lease = 0
+            except EtcdError as error:
+                if isinstance(error, Denied) and not self._ever_written:
+                    raise
+                self._report(str(error))
+            await tasks.wait_for_event(self._changed, backoff.next())
+
+    async def _store(self, connection: Connection) -> int:
+        value, serving = self._value, self._serving
         try:
-            async with (
-                asyncio.timeout(min(TIMEOUT, self._ttl / 3)),
-                aclosing(connection.stream(connection.lease.LeaseKeepAlive, request)) as replies,
-            ):
-                if (await anext(replies)).TTL <= 0:
-                    raise LeaseLost("the lease is gone")
-        except TimeoutError:
-            raise EtcdError("etcd did not renew the lease in time") from None
+            if not self._lease:
+                grant, method = rpc.LeaseGrantRequest(TTL=self._ttl), connection.lease.LeaseGrant
+                self._lease = (await connection.call(method, grant, _limit(connection))).ID
+            self.offered = True
+            put = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
+            revision = (
+                await connection.call(connection.kv.Put, put, _limit(connection))
+            ).header.revision
+        except NoSpace:
+            if serving:
+                raise
+            log.warning("etcd is out of space; deleting the record in place of marking it")
+            revision = await self._delete(connection)
+        self._ever_written, self.error = True, NO_ANSWER
+        if value == self._value:
+            self.written.set()
+        return int(revision)
+
+    async def _delete(self, connection: Connection) -> int:
+        request = rpc.DeleteRangeRequest(key=self._key)
+        reply = await connection.call(connection.kv.DeleteRange, request, _limit(connection))
+        return int(reply.header.revision)
+
+    async def _deletion(self, connection: Connection, revision: int) -> None:
+        """Return once the key has been deleted after this revision, or may have been."""
+        create = {"key": self._key, "start_revision": revision + 1, "filters": ["NOPUT"]}
+        request = rpc.WatchRequest(create_request=create)
+        async with aclosing(connection.stream(connection.watch.Watch, request)) as replies:
+            async for reply in replies:
+                if reply.events:
+                    log.warning("the record is gone from etcd; writing it again")
+                    return
+                if reply.canceled and not isinstance(from_text(reply.cancel_reason), Denied):
+                    return  # a user who may only write goes on without the watch
+
+
+def _limit(connection: Connection) -> float:
+    return TIMEOUT + 2 * connection.link.latency
 
 
 def _give_up(reason: str) -> None:

@@ -1,14 +1,13 @@
-"""A session record's life: registered, draining, gone."""
+"""A session record's life: registered, out while its check fails, draining, gone."""
 
 import asyncio
 import math
 import secrets
-import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, as_completed
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import msgspec
 import structlog
@@ -16,6 +15,8 @@ import structlog
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error, Invalid, Unavailable
 from discoverd.etcd.connection import check_files
+from discoverd.register import checks
+from discoverd.register.health import Health
 from discoverd.register.lease import LeasedKey
 from discoverd.util import tasks, versions
 from discoverd.util.address import dialable
@@ -30,8 +31,9 @@ log = structlog.get_logger()
 class Registration:
     """A context manager, for `with` or `async with`. Leaving it drains, then removes the record.
 
-    Entering raises `Unavailable` if etcd does not take the record within `timeout` seconds.
-    With `url` and `service`, the drain ends at that daemon's receipt, and `drain` is its limit.
+    Entering raises `Unavailable` if it is not healthy and in etcd within `timeout` seconds.
+    With `url` and `service`, the drain waits `drain` seconds at most for that daemon's receipt,
+    and then `linger` seconds for the requests in flight.
     """
 
     def __init__(
@@ -47,6 +49,11 @@ class Registration:
         url: str | Api | None = None,
         service: str | None = None,
         timeout: float | None = 30,
+        linger: float = 5,
+        check: checks.Wanted = None,
+        check_command: str | None = None,
+        check_interval: float = 1,
+        check_timeout: float = 1,
     ) -> None:
         if not (prefix := prefix.strip()):
             raise Invalid("the prefix is empty")
@@ -70,22 +77,34 @@ class Registration:
         self._service, self._ttl, self._timeout = service or "", ttl, timeout
         self._drain = drain if drain is not None else RECEIPT_DRAIN if url else FIXED_DRAIN
         self._key = LeasedKey(config, self.key.encode(), math.ceil(ttl))
-        self._keeper: list[asyncio.Task[None]] = []
+        self._linger = linger
+        wanted = checks.build(check, check_command, self.address)
+        self._health = Health(wanted, check_interval, check_timeout)
+        self._supervisor = tasks.Supervisor()
+        self._checker: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         """Return once etcd has the record. From then on it is kept there until `stop`."""
-        self._key.set(msgspec.json.encode(self._record))
-        self._keeper = [asyncio.create_task(self._key.keep())]
-        await tasks.race(self._key.written.wait(), asyncio.shield(self._keeper[0]))
+        await self._health.first_pass()
+        self._publish()
+        self._supervisor.spawn(self._key.keep())
+        if self._health.checked:
+            self._checker = [self._supervisor.spawn(self._follow_health())]
+        await tasks.race(self._key.written.wait(), self.failure())
         log.info("registered", key=self.key, address=self.address)
         if self._api:
-            _in_thread(self._check_daemon)
+            tasks.in_thread(self._check_daemon)
+
+    async def failure(self) -> NoReturn:
+        """Wait for a fault that has ended the keeping of the record, and raise it."""
+        await self._supervisor.failure()
 
     async def drain(self) -> bool:
         """Mark the record `Stopping` and wait. Return False if the drain could not be confirmed."""
+        await tasks.cancel(self._checker)
+        self._publish(Stopping=True)
         if not self._key.offered:
             return True
-        self._key.set(msgspec.json.encode(self._record | {"Stopping": True}))
         try:
             try:
                 await tasks.within(self._ttl, self._key.written.wait())
@@ -93,9 +112,8 @@ class Registration:
                 raise Unavailable(f"cannot mark the record: {self._key.error}") from None
             log.info("draining", key=self.key)
             if self._api:
-                await asyncio.wrap_future(_in_thread(self._await_receipt))
-            else:
-                await asyncio.sleep(self._drain)
+                await asyncio.wrap_future(tasks.in_thread(self._await_receipt))
+            await asyncio.sleep(self._linger if self._api else self._drain)
         except Error as error:
             log.warning("stopping without a full drain", reason=str(error))
             return False
@@ -103,8 +121,20 @@ class Registration:
 
     async def stop(self) -> None:
         """Remove the record at once."""
-        await tasks.cancel(self._keeper)
-        await self._key.revoke()
+        await self._supervisor.aclose()
+        await self._key.remove()
+
+    def _publish(self, **marks: object) -> None:
+        self._key.set(msgspec.json.encode(self._record | marks), serving=not marks)
+
+    async def _follow_health(self) -> None:
+        while True:
+            await self._health.turns(passing=False)
+            log.warning("the check fails; leaving rotation", reason=self._health.cause)
+            self._publish(Stopping=True, Reason=self._health.cause)
+            await self._health.turns(passing=True)
+            log.info("the check passes again")
+            self._publish()
 
     def _check_daemon(self) -> None:
         """Tell of a wrong URL, token or name now, not at the drain."""
@@ -133,9 +163,17 @@ class Registration:
         except BaseException as error:
             await self.stop()
             if isinstance(error, TimeoutError):
-                raise Unavailable(f"cannot register: {self._key.error}") from None
+                failing = self._health.cause and f"the check fails: {self._health.cause}"
+                raise Unavailable(f"cannot register: {failing or self._key.error}") from None
             raise
+        self._supervisor.spawn(self._log_failure())
         return self
+
+    async def _log_failure(self) -> None:
+        try:
+            await self.failure()
+        except Exception:
+            log.exception("the record is no longer kept", key=self.key)
 
     async def __aexit__(self, *_: object) -> None:
         try:
@@ -152,7 +190,7 @@ class Registration:
                 entered.set_result(None)
                 await asyncio.wrap_future(self._leave)
 
-        self._ended = _in_thread(lambda: asyncio.run(live()))
+        self._ended = tasks.in_thread(lambda: asyncio.run(live()))
         try:
             next(as_completed([entered, self._ended])).result()
         except BaseException:
@@ -163,19 +201,3 @@ class Registration:
     def __exit__(self, *_: object) -> None:
         self._leave.set_result(None)
         self._ended.result()
-
-
-def _in_thread(work: Callable[[], None]) -> Future[None]:
-    """Unlike `asyncio.to_thread`, a cancelled wait does not keep the process from exiting."""
-    done: Future[None] = Future()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            work()
-            done.set_result(None)
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return done
