@@ -8,6 +8,8 @@ x-sample: &sample
   depends_on:
     etcd: {condition: service_healthy}
   healthcheck: {disable: true}
+  # While etcd is down, register tries for 10 s to mark its record. The server then has 10 s more.
+  stop_grace_period: 40s
 
 services:
   etcd:
@@ -45,26 +47,26 @@ services:
     volumes: ["./config/traefik/routers.yaml:/etc/routers.yaml:ro"]
     ports: ["127.0.0.1:8080:8080"]
     depends_on:
-      discoverd: {condition: service_healthy}
+      - discoverd
 
   web-1:
     <<: *sample
     command: >-
       register --etcd etcd:2379 --prefix svc/web --address web-1:8000 --version 1.0.0
-      -- python -m discoverd.demo.service web-1:8000 "web-1 1.0.0"
+      --check / -- python -m discoverd.demo.service web-1:8000 "web-1 1.0.0"
 
   web-2:
     <<: *sample
     command: >-
       register --etcd etcd:2379 --prefix svc/web --address web-2:8000 --version 1.1.0
-      -- python -m discoverd.demo.service web-2:8000 "web-2 1.1.0"
+      --check / -- python -m discoverd.demo.service web-2:8000 "web-2 1.1.0"
 
   # Below the minimum version, so it gets no traffic.
   web-old:
     <<: *sample
     command: >-
       register --etcd etcd:2379 --prefix svc/web --address web-old:8000 --version 0.9.0
-      -- python -m discoverd.demo.service web-old:8000 "web-old 0.9.0"
+      --check / -- python -m discoverd.demo.service web-old:8000 "web-old 0.9.0"
 
 volumes:
   etcd:

@@ -109,7 +109,7 @@ def _features(rig, size):
 
     (daemon.folder / "t.j2").write_text((ROOT / "config/nginx/upstream.conf.j2").read_text())
     hook = '[hooks.h]\nservice = "s"\ntemplate = "t.j2"\npath = "out"\ncommand = ["touch", "ran"]'
-    daemon.reload(daemon.config.read_text() + hook)
+    daemon.reload(daemon.config.read_text() + hook + "\nmin_interval = 0")
 
     def ran():
         until((daemon.folder / "ran").exists, step=0.001)

@@ -45,7 +45,17 @@ static_resources:
                       domains: ["*"]
                       routes:
                         - match: {prefix: /}
-                          route: {cluster: web}
+                          route:
+                            cluster: web
+                            # Only a request that no instance has seen is sent to another.
+                            retry_policy:
+                              retry_on: connect-failure,refused-stream
+                              num_retries: 2
+                              host_selection_retry_max_attempts: 10
+                              retry_host_predicate:
+                                - name: envoy.retry_host_predicates.previous_hosts
+                                  typed_config:
+                                    "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
                 http_filters:
                   - name: envoy.filters.http.router
                     typed_config:

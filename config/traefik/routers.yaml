@@ -4,3 +4,8 @@ http:
     web:
       rule: PathPrefix(`/`)
       service: web@http
+      middlewares: [retry]
+  middlewares:
+    # Traefik retries only a request that no instance has seen.
+    retry:
+      retry: {attempts: 3}

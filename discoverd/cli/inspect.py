@@ -61,11 +61,18 @@ def status(as_json: bool, **daemon: Any) -> None:
 
 
 @click.command()
+@click.option("--or-after", help="Also exit 0 once it has run for this long.", **DURATION)
 @_daemon
-def ready(**daemon: Any) -> None:
+def ready(or_after: float | None, **daemon: Any) -> None:
     """Exit 0 if the daemon is ready. For health checks."""
-    Api(**daemon).get("/readyz")
-    click.echo("ready")
+    try:
+        Api(**daemon).get("/readyz")
+    except Unavailable:
+        if or_after is None or Api(**daemon).get("/status")["uptime_seconds"] < or_after:
+            raise
+        click.echo("running, and not ready")
+    else:
+        click.echo("ready")
 
 
 @click.command()

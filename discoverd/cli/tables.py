@@ -39,6 +39,8 @@ def status(now: dict[str, Any]) -> None:
     _table(
         ["hook", "state", "error"], ([n, h["state"], h["error"]] for n, h in now["hooks"].items())
     )
+    for name, count in now.get("dns", {}).get("left_out", {}).items():
+        click.echo(f"dns: {count} ready address(es) of {name} do not fit into an SRV answer")
     for section in ("config", "state", "xds"):
         if error := now[section]["error"]:
             click.echo(_text(f"{section}: {error}"))

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from os.path import realpath
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -160,12 +161,13 @@ class HookConfig(Struct, kw_only=True):
     check: Command = ()
     command: Command = ()
     timeout: Period = 30
+    min_interval: Seconds = 1
 
     def __post_init__(self) -> None:
         _together(self, "template", "path")
         if not (self.template or self.command):
             raise Invalid("set a template and path, a command, or both")
-        if self.template and self.path and self.template.resolve() == self.path.resolve():
+        if self.template and self.path and realpath(self.template) == realpath(self.path):
             raise Invalid("path is the template itself, which would be overwritten")
 
 

@@ -113,6 +113,7 @@ class _Demo:
             f"--version={version}",
             f"--label=zone={zone}",
             f"--drain={PAUSE}",
+            "--check=/",
             *("--", sys.executable, "-m", "discoverd.demo.service", address, f"web {version}"),
         )
 

@@ -59,7 +59,7 @@ class Prover:
 
         async def overdue() -> int:
             while True:
-                await asyncio.sleep(OVERDUE + 2 * self._connection.link.latency)
+                await asyncio.sleep(OVERDUE + self._connection.link.latency)
                 if not listing():
                     raise EtcdError("no answer in time")
 

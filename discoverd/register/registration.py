@@ -113,6 +113,7 @@ class Registration:
             log.info("draining", key=self.key)
             if self._api:
                 await asyncio.wrap_future(tasks.in_thread(self._await_receipt))
+                log.info("drained; lingering for requests in flight", seconds=self._linger)
             await asyncio.sleep(self._linger if self._api else self._drain)
         except Error as error:
             log.warning("stopping without a full drain", reason=str(error))

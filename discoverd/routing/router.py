@@ -36,7 +36,7 @@ class Router:
             return self.published(view)
         routes = view.cache.get(self._resolve, view, self._generations.get(view, 0))
         # While DNS is down, a load balancer must not be told that the service is empty.
-        if not (routes.any_ready or all(self._resolver.name(host).decided for host in hosts)):
+        if not (routes.ready_count or all(self._resolver.name(host).decided for host in hosts)):
             raise Unavailable(f"the host names of {view.service.name!r} are not resolved yet")
         return routes
 

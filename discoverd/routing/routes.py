@@ -67,8 +67,8 @@ class Routes:
         self._pages = pages
 
     @property
-    def any_ready(self) -> bool:
-        return any(page.ready for page in self._pages)
+    def ready_count(self) -> int:
+        return sum(len(page.ready) for page in self._pages)
 
     def ready(self) -> list[Endpoint]:
         """In key order."""

@@ -1,6 +1,7 @@
 """Reads secrets, and writes files so that a crash leaves the old content or the new."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from discoverd.errors import Invalid
@@ -32,12 +33,15 @@ def read_secret(path: Path) -> str:
     raise Invalid(f"{path} is empty")
 
 
-def replace(path: Path, *parts: bytes, mode: int) -> None:
+def replace(path: Path, *parts: bytes, mode: int, owner: tuple[int, int] = (-1, -1)) -> None:
     # A fixed name, so that crashes leave one stray file at most; hidden from `include *.conf`.
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            for user, group in ((-1, owner[1]), owner):
+                with suppress(PermissionError):  # only root may give a file away
+                    os.fchown(file.fileno(), user, group)
             os.fchmod(file.fileno(), mode)
             file.writelines(parts)
             file.flush()

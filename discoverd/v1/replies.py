@@ -148,6 +148,13 @@ class XdsStatus(Struct):
     clients: list[XdsClient]
 
 
+class DnsStatus(Struct):
+    left_out: Annotated[
+        dict[str, int],
+        Meta(description="By service: ready addresses that its SRV answer cannot fit."),
+    ]
+
+
 class StateStatus(Struct):
     folder: str
     error: str | None
@@ -177,6 +184,7 @@ class Status(Struct):
     state: StateStatus
     config: ConfigStatus
     changes: list[Change]
+    dns: DnsStatus | UnsetType = UNSET
 
 
 class TraefikServer(Struct, gc=False):

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from inspect import signature
 
 import pytest
 from msgspec import inspect
@@ -9,8 +10,12 @@ from msgspec import inspect
 from discoverd import daemon
 from discoverd.config.load import Sources
 from discoverd.config.schema import Config
+from discoverd.etcd.endpoints import PATIENCE
+from discoverd.register.child import STOP_GRACE
+from discoverd.register.lease import TIMEOUT
+from discoverd.register.registration import FIXED_DRAIN, Registration
 from tests.support.etcd import session
-from tests.support.system import ROOT, run
+from tests.support.system import ROOT, cli, run, until
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TEXT = "\n".join(page.read_text() for page in PAGES)
@@ -40,6 +45,20 @@ def test_the_python_examples_run(etcd, serve):
         text = text.replace("127.0.0.1:7381", grpc).replace("127.0.0.1:2379", etcd.address)
         result = run(sys.executable, "-c", text)
         assert re.search("127.0.0.1:8001|serving as svc/web/", result.stdout), result.stderr
+
+
+def test_the_kubernetes_probe_lets_the_app_start_during_an_outage(etcd, serve):
+    (probe,) = re.findall(r"exec: \{command: \[discoverd, (.*)\]\}", TEXT)
+    etcd.kill()
+    arguments = *probe.split(", "), "--url", serve(ready=False).url
+    assert cli(*arguments[:1], *arguments[-2:]).returncode == 1
+    until(lambda: cli(*arguments).returncode == 0, step=0.5)
+
+
+def test_the_compose_file_allows_for_the_slowest_stop():
+    (grace,) = re.findall(r"stop_grace_period: (\d+)s", (ROOT / "docker-compose.yml").read_text())
+    marking = signature(Registration).parameters["ttl"].default
+    assert int(grace) > marking + FIXED_DRAIN + STOP_GRACE + PATIENCE + 2 * TIMEOUT
 
 
 def test_every_setting_and_metric_is_documented(serve):

@@ -1,24 +1,14 @@
 import signal
 import sys
 
-import psutil
 import pytest
 
 from discoverd.errors import Unavailable
 from discoverd.register import Registration
 from tests.support.daemon import WEB, fetch
-from tests.support.system import DISCOVERD, accepts, free_address, settles, until
+from tests.support.system import accepts, free_address, settles, until
 
 SERVICE = sys.executable, "-m", "discoverd.demo.service"
-
-
-@pytest.fixture
-def register(etcd, spawn):
-    def register(address, *more):
-        where = "--etcd", etcd.address, "--prefix", "svc/web", "--address", address
-        return spawn(*DISCOVERD, "register", *where, "--version", "1.2.0", *more)
-
-    return register
 
 
 def states(event):
@@ -46,8 +36,8 @@ def test_a_dead_child_takes_its_record_along_and_passes_its_code_on(serve, regis
     assert register(address, "--", "sh", "-c", "exit 7").process.wait() == 7
     child = register(address, "--ttl", "1h", "--", *SERVICE, address, "hi")
     settles(daemon.addresses, [address])
-    psutil.Process(child.pid).children()[0].kill()
-    assert child.process.wait() == 137
+    child.descendants()[0].kill()
+    assert (child.process.wait(), "was ended by signal 9" in child.output) == (137, True)
     settles(daemon.addresses, [])
 
 

@@ -110,6 +110,16 @@ def test_large_answers_are_truncated_to_fit_and_rotate(etcd, serve_dns, ask):
     assert len({ask("web.discoverd.").answer[0][0].address for _ in range(20)}) == 20
 
 
+def test_an_srv_answer_that_cannot_carry_all_keeps_its_choice(etcd, serve_dns, ask):
+    etcd.load({f"svc/web/{n}": session(f"127.0.{n // 250}.{n % 250 + 1}:80") for n in range(800)})
+    daemon = serve_dns()
+    chosen = set(data(ask(SRV, "SRV", tcp=True)))
+    assert all(set(data(ask(SRV, "SRV", tcp=True))) == chosen for _ in range(3))
+    assert daemon.status()["dns"]["left_out"] == {"web": 800 - len(chosen)}
+    daemon.synced(etcd.delete("svc/web/0"))
+    assert len(chosen - set(data(ask(SRV, "SRV", tcp=True)))) <= 2
+
+
 def test_malformed_packets_are_dropped_or_get_formerr(serve_dns, ask, port):
     serve_dns()
     noise, good = random.Random(1), dns.message.make_query(SRV, "SRV", use_edns=0, id=1).to_wire()

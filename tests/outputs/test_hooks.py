@@ -1,5 +1,7 @@
 import json
+import os
 import sys
+import time
 
 import pytest
 
@@ -159,3 +161,77 @@ def test_record_text_adds_no_lines(etcd, serve):
     hook = Hooked(serve, FILE, "{% for e in endpoints %}# {{ e.instance.labels.zone }}{% endfor %}")
     hook.daemon.start()
     settles(hook.file, r"# a\nserver evil; {{ 1 }}")
+
+
+def shell(script):
+    return f"command = {json.dumps(['sh', '-c', script])}\n"
+
+
+def test_a_killed_daemons_command_ends_before_the_next_one_starts(etcd, serve):
+    etcd.put("svc/web/1", session(A))
+    slow = "cat >$$; touch began; while grep -q joined.:.[{] $$ && [ ! -e go ]; do sleep .05; done"
+    hook = Hooked(serve, shell(f"{slow}; mv $$ out"))
+    hook.daemon.start()
+    until((hook.folder / "began").exists)
+    hook.daemon.child.kill()
+    etcd.delete("svc/web/1")
+    hook.daemon.start()
+    until(lambda: hook.daemon.status()["uptime_seconds"] > 1)
+    assert hook.state()["runs"] == 0
+    (hook.folder / "go").touch()
+    hook.applied()
+    assert json.loads(hook.file())["set"]["instances"] == []
+
+
+def test_an_orphan_is_killed_at_the_time_out(serve):
+    hook = Hooked(serve, shell("[ -e began ] || { touch began; sleep 60; }") + 'timeout = "3s"')
+    hook.daemon.start()
+    until((hook.folder / "began").exists)
+    orphans = hook.daemon.child.descendants()
+    hook.daemon.child.kill()
+    hook.daemon.start()
+    hook.applied()
+    assert not [each for each in orphans if each.is_running() and each.status() != "zombie"]
+
+
+def test_runs_are_an_interval_apart(etcd, serve):
+    hook, started = Hooked(serve, step("command")), time.monotonic()
+    hook.daemon.start()
+    for n in range(50):
+        hook.daemon.synced(revision := etcd.put("svc/web/1", session(f"127.0.0.1:{n + 1}")))
+    hook.applied(revision)
+    assert 2 <= hook.state()["runs"] <= 1 + time.monotonic() - started
+
+
+def test_a_server_that_a_command_starts_outlives_it_and_the_daemon(serve):
+    server = "for n in $(seq 600); do echo serving; [ -e ask ] && exec touch out; sleep .05; done"
+    hook = Hooked(serve, shell(f"({server}) &"))
+    hook.daemon.start()
+    hook.applied()
+    hook.daemon.stop()
+    (hook.folder / "ask").touch()
+    until((hook.folder / "out").exists)
+
+
+def test_a_file_keeps_its_owner_and_mode_and_is_written_again_if_deleted(etcd, serve):
+    etcd.put("svc/web/1", session(A))
+    hook = Hooked(serve, FILE)
+    (out := hook.folder / "out").touch(0o640)
+    owner = (1234, 1234) if os.geteuid() == 0 else (os.geteuid(), os.getgroups()[-1])
+    os.chown(out, *owner)
+    hook.daemon.start()
+    for _ in range(2):
+        settles(hook.file, A)
+        assert (out.stat().st_uid, out.stat().st_gid, out.stat().st_mode & 0o777) == (*owner, 0o640)
+        out.unlink()
+
+
+def test_a_link_that_loops_fails_only_its_hook(etcd, serve):
+    hook = Hooked(serve, FILE)
+    hook.daemon.start()
+    hook.applied()
+    (hook.folder / "loop").symlink_to("out")
+    (hook.folder / "loop").rename(hook.folder / "out")
+    etcd.put("svc/web/1", session(A))
+    until(lambda: "symbolic links" in (hook.state()["error"] or ""))
+    assert hook.daemon.addresses() == [A]

@@ -1,6 +1,8 @@
 """The protocol's corners. Real Envoy and gRPC clients are in tests/programs."""
 
-from discoverd.outputs.xds.resources import CDS, EDS
+import pytest
+
+from discoverd.outputs.xds.resources import CDS, EDS, LDS
 from tests.support.ads import Ads, assignments
 from tests.support.daemon import WEB
 from tests.support.etcd import session
@@ -56,3 +58,24 @@ def test_endpoints_follow_each_change_of_clusters(serve):
     daemon.reload(WEB + API)
     assert len(ads.next().resources) == 2
     assert assignments(ads.next()) == {"web": []}
+
+
+@pytest.mark.parametrize("kind", [LDS, CDS, EDS], ids=["LDS", "CDS", "EDS"])
+def test_a_client_that_left_a_response_unanswered_can_subscribe_again(serve, kind):
+    """Once grpc-java has unsubscribed from everything, it ACKs nothing."""
+    ads = Ads(serve())
+    for _ in range(3):
+        ads.ask(kind, "web")
+        assert len(ads.next().resources) == 1
+        ads.ask(kind)
+
+
+def test_draining_endpoints_never_let_envoy_eject_the_last_ready_one(etcd, serve):
+    etcd.load(
+        {"svc/web/1": session("127.0.0.1:1"), "svc/web/2": session("127.0.0.1:2", Stopping=True)}
+    )
+    ads = Ads(serve())
+    ads.ask(EDS, "web")
+    assert assignments(ads.answer(ads.next())) == {"web": [(1, "HEALTHY")]}
+    etcd.put("svc/web/3", session("127.0.0.1:3"))
+    assert assignments(ads.next()) == {"web": [(1, "HEALTHY"), (2, "DRAINING"), (3, "HEALTHY")]}

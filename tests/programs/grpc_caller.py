@@ -11,7 +11,7 @@ call = grpc.insecure_channel(sys.argv[2]).unary_unary("/test.Backend/Name")
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         try:
-            status, body = 200, call(b"", timeout=5)
+            status, body = 200, call(b"", timeout=20)
         except grpc.RpcError as error:
             status, body = 503, error.details().encode()
             print(error.details(), flush=True)
@@ -23,4 +23,5 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+ThreadingHTTPServer.request_queue_size = 2000
 ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()

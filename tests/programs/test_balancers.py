@@ -2,30 +2,13 @@
 
 import signal
 import sys
-from contextlib import closing
 
 import pytest
 
-from tests.programs.balancers import ROUTERS, Envoy, Grpc, Nginx, Prometheus
-from tests.programs.traffic import Backends, Load
+from tests.programs.balancers import Envoy, Grpc, Nginx, Prometheus
+from tests.programs.traffic import Load, reaches
 from tests.support.etcd import session
 from tests.support.system import DISCOVERD, cli, free_address, free_port, settles, until
-
-
-@pytest.fixture(params=ROUTERS, ids=lambda kind: kind.__name__)
-def balancer(request, tmp_path, etcd, stack):
-    balancer = request.param(tmp_path, etcd, stack)
-    yield balancer
-    print(balancer.child.output[-3000:], balancer.daemon.log[-3000:])
-
-
-@pytest.fixture
-def backends(balancer, stack):
-    return stack.enter_context(closing(Backends(balancer.speaks_grpc)))
-
-
-def reaches(balancer, *addresses):
-    settles(lambda: balancer.reached(20 + 4 * len(addresses)), set(addresses), 60)
 
 
 def restart_without_etcd(etcd, daemon):
@@ -104,10 +87,11 @@ def test_500_instances(etcd, balancer, backends):
 
 
 @pytest.mark.parametrize("balancer", [Grpc], indirect=True)
-def test_a_grpc_client_can_ask_for_a_minimum_version(etcd, balancer, backends):
+@pytest.mark.parametrize("target", ["xds:///web~1.2.0", "xds:///web@1.2.0"])
+def test_a_grpc_client_can_ask_for_a_minimum_version(etcd, balancer, backends, target):
     old, new = backends.start(), backends.start()
     etcd.load({"svc/web/1": session(old, "1.1.0"), "svc/web/2": session(new, "1.2.0")})
-    balancer.target = "xds:///web@1.2.0"
+    balancer.target = target
     reaches(balancer.start(), new)
 
 
@@ -138,6 +122,7 @@ def test_an_upgrade_paced_by_drain_receipts_fails_no_request(etcd, balancer, spa
         return address, spawn(
             *(*DISCOVERD, "register", "--etcd", etcd.address, "--prefix", "svc/web"),
             *("--address", address, "--version", version, "--url", daemon.url, "--service", "web"),
+            *("--linger", "1s"),
             *("--", sys.executable, "-m", "discoverd.demo.service", address, f"{name} {version}"),
         )
 

@@ -8,7 +8,11 @@ import grpc
 from aiohttp import web
 
 from discoverd.util.address import join
-from tests.support.system import free_port, until
+from tests.support.system import free_port, settles, until
+
+
+def reaches(balancer, *addresses):
+    settles(lambda: balancer.reached(20 + 4 * len(addresses)), set(addresses), 60)
 
 
 class Backends:
@@ -16,6 +20,8 @@ class Backends:
 
     def __init__(self, speaks_grpc):
         self._start = self._start_grpc if speaks_grpc else self._start_http
+        self.sick = set()  # the addresses that answer with an error
+        self._barrier = asyncio.Barrier(1)
         self._stoppers = {}
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -24,6 +30,10 @@ class Backends:
         port = port or free_port()
         self._stoppers[join(host, port)] = self._run(self._start(host, port))
         return join(host, port)
+
+    def gather(self, calls):
+        """Answer none until that many are open."""
+        self._barrier = asyncio.Barrier(calls)
 
     def stop(self, address):
         self._run(self._stoppers.pop(address)())
@@ -38,20 +48,27 @@ class Backends:
 
     async def _start_http(self, host, port):
         async def answer(_request):
-            return web.Response(text=join(host, port))
+            await self._barrier.wait()
+            status = 500 if join(host, port) in self.sick else 200
+            return web.Response(text=join(host, port), status=status)
 
         runner = web.ServerRunner(web.Server(answer), shutdown_timeout=0.01)
         await runner.setup()
-        await web.TCPSite(runner, host, port).start()
+        await web.TCPSite(runner, host, port, backlog=2000).start()
         return runner.cleanup
 
     async def _start_grpc(self, host, port):
-        async def answer(_request, _call):
+        async def answer(_request, call):
+            await self._barrier.wait()
+            if join(host, port) in self.sick:
+                await call.abort(grpc.StatusCode.INTERNAL)
             return join(host, port).encode()
 
         methods = {"Name": grpc.unary_unary_rpc_method_handler(answer)}
         handler = grpc.method_handlers_generic_handler("test.Backend", methods)
-        server = grpc.aio.server(handlers=[handler])
+        server = grpc.aio.server(
+            handlers=[handler], options=[("grpc.server.max_pending_requests", 5000)]
+        )
         server.add_insecure_port(join(host, port))
         await server.start()
         return lambda: server.stop(0)

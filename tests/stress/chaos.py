@@ -2,7 +2,8 @@
 
 Every set served must equal etcd's content at its revision. A fresh one must have been etcd's within
 the last 10 s, and no age may be understated. Versions must never fall, and all readers must
-converge after each fault. `make chaos` also holds the daemon to its time limits.
+converge after each fault. A second service, of real servers, must never be empty.
+`make chaos` also holds the daemon to its time limits.
 """
 
 import argparse
@@ -18,14 +19,17 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.stress.actors import CONFIG, PREFIX, Readers, expected, random_change, repeat
+from tests.stress import actors, servers
+from tests.stress.actors import PREFIX, Readers, expected, random_change, repeat
 from tests.stress.history import History
 from tests.support.daemon import Daemon
 from tests.support.etcd import Cluster, Etcd, GrpcProxy, session
 from tests.support.proxy import Proxy
+from tests.support.registered import SICKNESS
 from tests.support.system import until
 
-LIMITS = {"change visible": 10, "marked stale": 10, "fresh again": 5}
+CONFIG = actors.CONFIG + servers.CONFIG + '[etcd]\nhold = "2s"'
+LIMITS = {"left the set": 4, "change visible": 10, "marked stale": 10, "fresh again": 5}
 FAULTS = {
     "kill": 3,
     "freeze": 2,
@@ -43,6 +47,8 @@ FAULTS = {
     "slow": 0.7,
     "narrow": 0.7,
     "stray": 1.5,
+    "lose_leases": 2,
+    "sicken": 1.5,
     "switch_grpc_proxy": 2,
 }
 
@@ -59,14 +65,15 @@ class Chaos:
         self._stray = stack.enter_context(closing(Etcd(folder, "stray"))).start()
         self._stray.put(f"{PREFIX}foreign", session("127.0.9.9:1"))
         endpoints = ",".join(link.address for link in self.links.values())
-        self.daemon = Daemon(folder / "daemon", endpoints, CONFIG + '[etcd]\nhold = "2s"')
+        self.daemon = Daemon(folder / "daemon", endpoints, CONFIG)
         stack.enter_context(closing(self.daemon)).start()
         self._through = 0
-        self._snapshot = members[0].snapshot()
+        self._snapshot = 1, members[0].snapshot()  # with a revision that it can be read from
         self._turns = [threading.Lock() for _ in range(2)]
         self.readers = Readers(self.daemon, stop := threading.Event())
         stack.callback(self.readers.client.close)
         stack.callback(stop.set)
+        self.servers = servers.Servers(folder, stack, members, self.daemon, stop)
         for n, turn in enumerate(self._turns):
             repeat(stop, partial(self._write, random.Random(f"{seed} {n}"), turn), 0.04)
 
@@ -75,6 +82,7 @@ class Chaos:
             (name,) = self.rng.choices(only or list(FAULTS), None if only else FAULTS.values())
             print(number + 1, self._label(name), flush=True)
             getattr(self, name)()
+            self.servers.check()
             with self._quiet():
                 truth = expected(self.cluster.ask(lambda m: m.read(PREFIX, timeout=1)))
                 until(partial(self._readers_have, truth))
@@ -115,7 +123,7 @@ class Chaos:
             self._linger()
             with self._quiet():
                 self.cluster.ask(lambda member: member.compact(self._through))
-                self._snapshot = self.cluster.members[0].snapshot()
+                self._snapshot = self._through, self.cluster.members[0].snapshot()
 
     def all_down(self):
         self._kill_all()
@@ -125,10 +133,11 @@ class Chaos:
         self._start_all(lambda member: member.start(wait=False))
 
     def restore(self):
-        self._rewrite_history(lambda member: member.restore(self._snapshot, wait=False))
+        first, snapshot = self._snapshot
+        self._rewrite_history(first, lambda member: member.restore(snapshot, wait=False))
 
     def wipe(self):
-        self._rewrite_history(lambda member: member.wipe(wait=False))
+        self._rewrite_history(1, lambda member: member.wipe(wait=False))
 
     def restart(self):
         until(self.daemon.state_file.exists)
@@ -179,6 +188,29 @@ class Chaos:
         link.target = target
         until(lambda: not self.daemon.status()["etcd"]["other_clusters"])
 
+    def lose_leases(self):
+        for link in self.servers.links:
+            link.cut()
+        if self.rng.random() < 0.5:
+            self.cluster.ask(lambda member: member.revoke_all())
+        if self.rng.random() < 0.3:
+            self.restart()
+        until(lambda: len(self.servers.ready(held=True)) == 3)
+        self._linger()
+        for link in self.servers.links:
+            link.heal()
+
+    def sicken(self):
+        victim, sickness = self.rng.choice(self.servers.all), self.rng.choice(list(SICKNESS))
+        sicken, mend, _ = SICKNESS[sickness]
+        victim.server.send_signal(sicken)
+        self._time(
+            "left the set",
+            f"a server {sickness}",
+            lambda: victim.address not in self.servers.ready(),
+        )
+        victim.server.send_signal(mend)
+
     def switch_grpc_proxy(self):
         """The faults until the next switch happen behind it, or without it."""
         self._proxied = not self._proxied
@@ -189,7 +221,7 @@ class Chaos:
 
     def reload(self):
         nested = f'\n[services.nested]\nprefix = "{PREFIX}{self.rng.randrange(4)}"'
-        self.daemon.reload(CONFIG + '[etcd]\nhold = "2s"' + nested)
+        self.daemon.reload(CONFIG + nested)
 
     def _write(self, rng, turn):
         with turn:
@@ -239,8 +271,9 @@ class Chaos:
         return lambda: marker in self.daemon.addresses()
 
     def _change_shows(self, fault, avoid):
-        since = time.monotonic()
-        self._time("change visible", fault, self._marker_shows(avoid), since)
+        since, shows = time.monotonic(), self._marker_shows(avoid)
+        # A hung watch behind the proxy cannot be noticed until an election has let the write in.
+        self._time("change visible", fault, shows, None if self._proxied else since)
 
     def _each_link(self, how, *arguments):
         for link in self.links.values():
@@ -269,20 +302,20 @@ class Chaos:
     def _start_all(self, start):
         for member in self.cluster.members:
             start(member)
-        revision = self.cluster.ask(lambda member: member.revision(timeout=0.2))
+        self.cluster.ask(lambda member: member.revision(timeout=0.2))
         if self._proxied:
             until(self._proxy.answers)
         self._time("fresh again", "etcd restarted", self._fresh)
         for member in self.cluster.members:
             until(member.answers)
-        return revision
 
-    def _rewrite_history(self, start):
+    def _rewrite_history(self, first_revision, start):
         with self._quiet():
             self._kill_all()
             until(lambda: not self._fresh())
             self.history.new_era()
-            self._through = self._start_all(start) - 1
+            self._through = first_revision - 1
+            self._start_all(start)
 
 
 def main():

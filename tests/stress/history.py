@@ -41,7 +41,7 @@ class History:
         for answer in answers:
             assert answer.version >= self._versions[answer.reader], f"the version fell: {answer}"
             self._versions[answer.reader] = answer.version
-            truths = [era[answer.revision] for era in self._eras[-2:] if answer.revision in era]
+            truths = [each for era in self._eras[-2:] for each in _at(era, answer.revision)]
             served = truths if answer.live is None else [answer.live]
             assert served and served[0] in truths, f"{answer}, not {truths}"
             behind = answer.at - max(outdated_at[_frozen(content)] for content in served)
@@ -59,6 +59,13 @@ class History:
                 found.setdefault(_frozen(content), later)
                 later = min(later, self._written_by.get((number, revision), later))
         return found
+
+
+def _at(era, revision):
+    """The writers are held back while an era is read, but `register` may add a few revisions."""
+    last = next(reversed(era), 0)
+    known = min(revision, last) if revision <= last + 20 else None
+    return [era[known]] if known in era else []
 
 
 def _frozen(content):

@@ -163,6 +163,11 @@ class Etcd:
     def revoke(self, lease):
         self.call(self.leases.LeaseRevoke, rpc.LeaseRevokeRequest(ID=lease))
 
+    def revoke_all(self):
+        for lease in self.call(self.leases.LeaseLeases, rpc.LeaseLeasesRequest()).leases:
+            with suppress(grpc.RpcError):  # it may have just expired
+                self.revoke(lease.ID)
+
     def revision(self, timeout=30):
         return self.call(self.kv.Range, rpc.RangeRequest(key=b"-"), timeout).header.revision
 

@@ -45,3 +45,32 @@ class LossyRelay:
         self.allowance.release(100)
         self._server.stop(0)
         self._channel.close()
+
+
+class StrictRelay(grpc.GenericRpcHandler):
+    """Refuses to renew a lease for an expired token, as etcd does from 3.4.42 and 3.5.28."""
+
+    def __init__(self, etcd, readable_key):
+        self.address, self.refusals = free_address(), 0
+        self._etcd, self._probe = etcd, rpc.RangeRequest(key=readable_key)
+        self._server = grpc.server(ThreadPoolExecutor(8), [self])
+        self._server.add_insecure_port(self.address)
+        self._server.start()
+
+    def service(self, details):
+        def relay(requests, context):
+            token = [item for item in details.invocation_metadata if item.key == "token"]
+            try:
+                if details.method.endswith("KeepAlive"):
+                    self._etcd.kv.Range(self._probe, metadata=token)
+                call = self._etcd.channel.stream_stream(details.method)(requests, metadata=token)
+                context.add_callback(call.cancel)
+                yield from call
+            except grpc.RpcError as error:
+                self.refusals += "invalid auth token" in error.details()
+                context.abort(error.code(), error.details())
+
+        return grpc.stream_stream_rpc_method_handler(relay)
+
+    def close(self):
+        self._server.stop(0)

@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from discoverd.util import process
 
 ROOT = Path(__file__).parents[2]
@@ -106,6 +108,9 @@ class Child:
     @property
     def output(self):
         return self.log.read_text(errors="replace")
+
+    def descendants(self):
+        return psutil.Process(self.pid).children(recursive=True)
 
     def send(self, number):
         self.process.send_signal(number)

@@ -21,6 +21,7 @@ from discoverd.outputs.dns.udp import Receive, Send, receiver_and_sender
 from discoverd.outputs.dns.wire import Answer, Replies, bare_reply
 from discoverd.outputs.dns.zone import Zone
 from discoverd.util.tcp import listen
+from discoverd.v1.replies import DnsStatus
 
 CACHE_BYTES = 8 << 20
 MAX_QUERY = 1232  # real queries stay under 400 bytes
@@ -42,9 +43,14 @@ class _Server:
         self._cached: tuple[dict[bytes, Iterator[bytes]], ...] = ({}, {})
         self._keys: dict[View, list[tuple[bool, bytes]]] = {}
         self._cached_bytes = 0
+        self._left_out: dict[View, int] = {}
+        context.reports["dns"] = self._status
         context.catalog.listen(self._updated)
         context.router.listen(self._invalidate)
         context.descriptors.watch("dns", lambda: list(self._connections))
+
+    def _status(self) -> DnsStatus:
+        return DnsStatus({view.service.name: count for view, count in self._left_out.items()})
 
     def on_datagrams(self, receive: Receive, send: Send) -> None:
         cached = self._cached[False].get
@@ -115,6 +121,8 @@ class _Server:
             answer, view = await self._zone.answer(asked.name, asked.rdtype, asked.rdclass)
         replies = Replies(query, answer, tcp)
         endless = cycle(replies)
+        if view is not None and tcp and replies.left_out:
+            self._left_out[view] = replies.left_out
         if view is not None:
             self._cached_bytes += replies.bytes + 1000
             if self._cached_bytes > CACHE_BYTES:
@@ -128,6 +136,7 @@ class _Server:
     def _updated(self, update: Update) -> None:
         if update.service.whole in update.views:
             self._invalidate(update.service.whole)
+            self._left_out.pop(update.service.whole, None)
 
     def _invalidate(self, view: View) -> None:
         for tcp, key in self._keys.pop(view, ()):

@@ -32,6 +32,8 @@ class Answer(NamedTuple):
     # Entries are made on demand, since few of a large set fit into a reply.
     entry: Callable[[int], Entry] = lambda _: Entry(b"")
     authority: bytes = b""
+    # Where a reply that cannot carry every entry starts, from 0 to 1. None: anywhere, in turn.
+    anchor: float | None = None
 
 
 def record(owner: bytes, kind: rdatatype.RdataType, data: bytes) -> bytes:
@@ -65,25 +67,35 @@ class Replies:
         self._room = limit - fixed
         size = min(limit, fixed + answer.size * sum(map(len, answer.entry(0))))
         self._count = max(1, min(answer.size, ROTATION_BYTES // size))
+        self._first = random.randrange(answer.size or 1)
+        self.left_out = 0  # entries that no reply carries
+        if answer.anchor is not None:
+            first = int(answer.anchor * answer.size)
+            self.left_out = answer.size - len(self._fitting(first))
+            if self.left_out:
+                self._first, self._count = first, 1
         self.bytes = size * self._count
 
     def __iter__(self) -> Iterator[bytes]:
-        total = self._answer.size
-        first = random.randrange(total or 1)
-        return (self._from(first + n * total // self._count) for n in range(self._count))
+        total, count = self._answer.size, self._count
+        return (self._from(self._first + n * total // count) for n in range(count))
 
-    def _from(self, start: int) -> bytes:
-        _, total, entry_at, authority = self._answer
-        room, answers, additional = self._room, [], []
+    def _fitting(self, start: int) -> list[Entry]:
         # A truncated reply still carries what fits: HAProxy does not retry over TCP.
+        room, total, entries = self._room, self._answer.size, []
         for index in range(start, start + total):
-            entry = entry_at(index % total)
+            entry = self._answer.entry(index % total)
             room -= len(entry.answer) + len(entry.additional)
             if room < 0:
                 break
-            answers.append(entry.answer)
-            if entry.additional:
-                additional.append(entry.additional)
+            entries.append(entry)
+        return entries
+
+    def _from(self, start: int) -> bytes:
+        entries, authority = self._fitting(start), self._answer.authority
+        answers = [entry.answer for entry in entries]
+        additional = [entry.additional for entry in entries if entry.additional]
         counts = 1, len(answers), bool(authority), len(additional) + bool(self._opt)
-        header = struct.pack("!5H", self._flags | (flags.TC if room < 0 else 0), *counts)
+        truncated = flags.TC if len(entries) < self._answer.size else 0
+        header = struct.pack("!5H", self._flags | truncated, *counts)
         return b"".join([header, self._question, *answers, authority, *additional, self._opt])

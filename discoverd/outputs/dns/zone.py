@@ -6,6 +6,8 @@ _ANY._tcp.NAME.discoverd.  the same, as nginx and Kubernetes spell it
 HEX-PORT.NAME.discoverd.   the A or AAAA of one SRV target
 """
 
+import random
+import socket
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
@@ -41,6 +43,9 @@ _PLACEHOLDER = Entry(record(QUESTION, rdatatype.SRV, struct.pack("!HHH", 0, 0, 1
 class Zone:
     def __init__(self, context: Context) -> None:
         self._context = context
+        # HAProxy drops a server that an answer leaves out, so the choice must not change. It
+        # differs between daemons, so that together they use all.
+        self._anchor = random.Random(f"{socket.gethostname()} {context.config.listen.dns}").random()
 
     async def answer(
         self, name: dns.name.Name, kind: RdataType, klass: int
@@ -69,7 +74,7 @@ class Zone:
             routes = self._context.router.resolved(service.whole)
         except Error:
             return Answer(rcode.SERVFAIL), None
-        return _about(service.name, routes, label, kind), service.whole
+        return _about(service.name, routes, label, kind, self._anchor), service.whole
 
 
 def _readings(text: str) -> Iterator[tuple[str, str]]:
@@ -84,14 +89,16 @@ def _readings(text: str) -> Iterator[tuple[str, str]]:
         yield label, rest
 
 
-def _about(service: str, routes: Routes, label: str, kind: RdataType) -> Answer:
+def _about(service: str, routes: Routes, label: str, kind: RdataType, anchor: float) -> Answer:
     if label == "_":
         if kind not in (rdatatype.SRV, rdatatype.ANY):
             return _NO_DATA
         parent = dns.name.from_text(service.lower(), ORIGIN).to_wire() or b""
         if not (targets := routes.cache.get(Routes.ready, routes)):
             return Answer(rcode.NOERROR, 1, lambda _: _PLACEHOLDER)
-        return Answer(rcode.NOERROR, len(targets), lambda n: _srv(parent, targets[n].address))
+        return Answer(
+            rcode.NOERROR, len(targets), lambda n: _srv(parent, targets[n].address), anchor=anchor
+        )
     if not label:
         ips = routes.cache.get(_ips, routes).get(kind, [])
     elif (target := routes.by_address.get(_target_address(label))) and target.ready:

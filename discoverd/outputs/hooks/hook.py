@@ -1,9 +1,11 @@
 """One hook: reconciles what it last applied with the current set."""
 
 import asyncio
+import os
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -13,10 +15,10 @@ from xxhash import xxh3_64_hexdigest
 from discoverd.catalog.freshness import Source
 from discoverd.catalog.view import View
 from discoverd.config.schema import HookConfig
-from discoverd.delivery.subscription import Kind, Subscription
+from discoverd.delivery.subscription import Delivery, Kind, Subscription
 from discoverd.errors import Error, Unavailable
 from discoverd.outputs.context import Context
-from discoverd.outputs.hooks import command
+from discoverd.outputs.hooks.command import Commands
 from discoverd.outputs.hooks.ledger import Ledger
 from discoverd.util import files
 from discoverd.util.backoff import Backoff
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from discoverd.outputs.hooks.template import Template
 
 HOOK = Kind("hook", routes=True, limited=False)
+LOOK_INTERVAL = 1.0  # how soon a deleted file is noticed
 
 log = structlog.get_logger()
 
@@ -35,7 +38,13 @@ class Hook:
     def __init__(self, name: str, config: HookConfig, context: Context) -> None:
         self.config = config
         self._name, self._context = name, context
-        self._store, self._folder = context.store, context.folder
+        self._store, self._time = context.store, context.catalog.clock.awake
+        self._commands = Commands(
+            context.folder, config.timeout, self._store.folder / f"pid-{name}"
+        )
+        self._next_run_at = 0.0
+        self._due = True  # it must look at the set again, even if that is the same
+        self._like: os.stat_result | None = None  # the file as last seen, for its owner and mode
         # One that feeds another service or file has been told nothing yet.
         self._file = f"hook-{name}-{xxh3_64_hexdigest(f'{config.service} {config.path}'.encode())}"
         self._ledger = Ledger()
@@ -50,6 +59,7 @@ class Hook:
         """Take a newly loaded template, and reconcile or retry at once."""
         self._template = template
         self._retry.set()
+        self._due = True
         if self._subscription:
             self._subscription.wake()
 
@@ -67,35 +77,47 @@ class Hook:
         with self._context.consumers.subscribe(HOOK, self._name) as subscription:
             self._subscription = subscription
             subscription.follow([self._view])
-            subscription.wake()
-            while delivery := await subscription.next():
+            await self._commands.await_orphan()
+            while delivery := await self._next(subscription):
                 self._retry.clear()
                 try:
                     with suppress(Unavailable):  # unknown: leave everything alone
                         if await self._reconcile(self._view):
                             subscription.acknowledge(delivery)
-                except (Error, OSError) as error:
+                except Exception as error:  # whatever is wrong with one hook, the daemon goes on
                     self._failures += 1
                     if str(error) != self._error:
                         log.error("hook failed", hook=self._name, reason=str(error))
                     self._error = str(error)
                     await wait_for_event(self._retry, backoff.next())
-                    subscription.wake()
+                    self._due = True
                 else:
                     self._error = None
                     backoff.reset()
 
+    async def _next(self, subscription: Subscription) -> Delivery | None:
+        """Wait until there may be something to do."""
+        await asyncio.sleep(self._next_run_at - self._time())
+        path = self.config.path
+        timeout = LOOK_INTERVAL if path else None
+        while delivery := await subscription.next(0 if self._due else timeout):
+            if delivery.views or self._due or (path and not os.access(path, os.F_OK)):
+                break
+        self._due = False
+        return delivery
+
     async def _reconcile(self, view: View) -> bool:
         """Return whether the file and the command are now in step with the view."""
         router, ledger, path = self._context.router, self._ledger, self.config.path
-        if ledger.unchecked:  # the daemon was killed in the middle of a check
+        if path and ledger.unchecked:  # the daemon was killed in the middle of a check
+            self._read(path)
             await self._restore()
         if path:
             await router.settle(view)
         view.require(now := self._context.catalog.clock.now())
         endpoints = router.resolved(view).ready() if path else []
         instances, head = view.members.sorted(), msgspec.to_builtins(view.header(now))
-        on_disk = path.read_bytes() if path and path.exists() else None
+        on_disk = self._read(path) if path else None
         # Saved state may be older than what was applied, and fallback addresses are a guess.
         in_use = on_disk is not None if path else ledger.applied is not None
         source = view.service.freshness.source
@@ -109,6 +131,7 @@ class Hook:
         changed = content != on_disk if path else current != ledger.applied
         if changed or ledger.owed or ledger.applied is None:
             self._runs += 1
+            self._next_run_at = self._time() + self.config.min_interval
             differences = ledger.differences(current)
             stdin = msgspec.json.encode({"set": head | {"instances": instances}, **differences})
             ledger.owed = True
@@ -130,7 +153,7 @@ class Hook:
             if content != on_disk:
                 await self._write(content)
             if config.check:
-                await command.run(config.check, stdin, self._folder, config.timeout)
+                await self._commands.run(config.check, stdin)
         except BaseException:  # cancellation too: a file that failed would block the next start
             if ledger.unchecked:
                 await self._restore()
@@ -139,22 +162,35 @@ class Hook:
             ledger.unchecked, ledger.previous = False, None
             await self._save()
         if config.command:
-            await command.run(config.command, stdin, self._folder, config.timeout)
+            await self._commands.run(config.command, stdin)
 
     async def _restore(self) -> None:
         await self._write(self._ledger.previous)
         self._ledger.unchecked, self._ledger.previous = False, None
         await self._save()
 
+    def _read(self, path: Path) -> bytes | None:
+        try:
+            self._like = path.stat()
+            return path.read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise Error(f"cannot read {path}: {error.strerror}") from None
+
     async def _write(self, content: bytes | None) -> None:
         assert self.config.path is not None
-        path = self.config.path.resolve()  # through a link, not over it
+        path = Path(os.path.realpath(self.config.path))  # through a link, not over it
         if content is None:
             await self._store.in_order(partial(path.unlink, missing_ok=True))
         else:
-            mode = path.stat().st_mode & 0o777 if path.exists() else 0o644
+            like = self._like
+            mode = like.st_mode & 0o777 if like else 0o644
+            owner = (like.st_uid, like.st_gid) if like else (-1, -1)
             try:
-                await self._store.in_order(partial(files.replace, path, content, mode=mode))
+                await self._store.in_order(
+                    partial(files.replace, path, content, mode=mode, owner=owner)
+                )
             except OSError as error:
                 raise Error(f"cannot write {path}: {error.strerror}") from None
 

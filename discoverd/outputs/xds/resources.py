@@ -23,6 +23,22 @@ def _type_url(kind: Any) -> str:
 
 LDS, CDS, EDS = map(_type_url, (Listener, Cluster, ClusterLoadAssignment))
 
+# The defaults refuse the 1,025th call at once, and the fourth retry.
+_LIMITS = "max_connections", "max_pending_requests", "max_requests", "max_retries"
+_CIRCUIT_BREAKERS = {"thresholds": [{name: {"value": 1_000_000} for name in _LIMITS}]}
+_OUTLIER_DETECTION = {
+    "consecutive_5xx": {"value": 5},
+    "interval": {"seconds": 1},
+    "base_ejection_time": {"seconds": 30},
+    "max_ejection_time": {"seconds": 30},
+    "max_ejection_percent": {"value": 50},  # so never the last one
+    # gRPC counts no failures in a row, but it knows this rule.
+    "enforcing_failure_percentage": {"value": 100},
+    "failure_percentage_minimum_hosts": {"value": 2},
+    "failure_percentage_request_volume": {"value": 5},
+    "enforcing_success_rate": {"value": 0},  # it would eject the worst of the healthy
+}
+
 
 def _packed(message: Message) -> dict[str, Any]:
     return {"type_url": _type_url(message), "value": message.SerializeToString()}
@@ -56,6 +72,8 @@ def cluster(name: str) -> bytes:
         eds_cluster_config={"eds_config": {"ads": {}, "resource_api_version": "V3"}},
         # In panic mode Envoy would send traffic to draining instances.
         common_lb_config={"healthy_panic_threshold": {"value": 0}},
+        circuit_breakers=_CIRCUIT_BREAKERS,
+        outlier_detection=_OUTLIER_DETECTION,
         typed_extension_protocol_options={options.DESCRIPTOR.full_name: _packed(options)},
     )
     return bytes(message.SerializeToString())
@@ -63,19 +81,21 @@ def cluster(name: str) -> bytes:
 
 def assignment(routes: Routes, name: str) -> bytes:
     message = ClusterLoadAssignment(cluster_name=name)
-    if encoded := b"".join(routes.render(_endpoints)):
+    # Envoy counts draining ones towards the half that it may eject, which must leave a ready one.
+    ready_only = 0 < routes.ready_count <= len(routes.by_address) / 2
+    if encoded := b"".join(routes.render(_endpoints, ready_only)):
         # Without a locality and its weight, gRPC fails every call and sends no NACK.
         locality = message.endpoints.add(locality={}, load_balancing_weight={"value": 1})
         locality.MergeFromString(encoded)
     return bytes(message.SerializeToString())
 
 
-def _endpoints(endpoints: list[Endpoint]) -> bytes:
+def _endpoints(endpoints: list[Endpoint], ready_only: bool) -> bytes:
     # One message is filled again and again, which is several times quicker than a new one each.
     message, encoded = LocalityLbEndpoints(), []
     entry = message.lb_endpoints.add()
     target = entry.endpoint.address.socket_address
-    for each in endpoints:
+    for each in [each for each in endpoints if each.ready] if ready_only else endpoints:
         target.address, target.port_value = address.split(each.address)
         entry.health_status = HEALTHY if each.ready else DRAINING
         encoded.append(message.SerializeToString())

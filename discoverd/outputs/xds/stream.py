@@ -84,9 +84,9 @@ class Stream:
                 await self._send_assignments(delivery)
 
     def _selected(self, names: Iterable[str]) -> Iterator[tuple[str, str, Filter]]:
-        """Yield the names that exist, as `SERVICE` or `SERVICE@MIN_VERSION`, and their meaning."""
+        """Yield the names that exist, as `SERVICE` or `SERVICE~MIN_VERSION`, and their meaning."""
         for name in sorted(names):
-            service, at, minimum = name.partition("@")
+            service, at, minimum = name.replace("@", "~").partition("~")  # grpc-java refuses "@"
             if service in self._catalog.services:
                 with suppress(Invalid):
                     yield name, service, Filter.of(minimum if at else None)
@@ -105,6 +105,8 @@ class Stream:
         if url not in self._recheck or state.in_flight:
             return
         self._recheck.remove(url)
+        if not (state.names or state.wildcard):
+            return
         # Envoy could not use these listeners, so only the clusters have a wildcard.
         names = state.names | (
             self._catalog.services.keys() if state.wildcard and url == CDS else set()

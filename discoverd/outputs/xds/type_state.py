@@ -42,6 +42,8 @@ class TypeState:
         # No names means all only in a first request. Later it unsubscribes.
         self.wildcard = "*" in names or not (names or self.requested)
         self.names, self.requested = names, True
+        if not (names or self.wildcard):  # grpc-java then answers nothing that was on its way
+            self.in_flight, self.answered = False, None
         if not self.wildcard:
             self.sent = {name: sent for name, sent in self.sent.items() if name in names}
         return True
