@@ -19,6 +19,7 @@ from discoverd.errors import Invalid
 from discoverd.etcd.connection import check_files
 from discoverd.etcd.mirror import Mirror
 from discoverd.ingest.changes import Changes
+from discoverd.ingest.dialer import Dialer
 from discoverd.ingest.writer import Writer
 from discoverd.outputs import dns, listeners
 from discoverd.outputs.context import Context
@@ -118,6 +119,7 @@ class _Daemon:
                 supervisor.failure(),
                 self._mirror.run(),
                 self._writer.run(),
+                Dialer(context.catalog, context.router, self._writer.unreachable).run(),
                 context.router.run(),
                 context.consumers.run(),
                 context.descriptors.run(),

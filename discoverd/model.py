@@ -1,6 +1,6 @@
 """The values that flow down the pipeline: etcd's records, the mirror's events, and instances."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import Literal, NamedTuple, TypeVar
 
@@ -82,7 +82,7 @@ class Snapshot(Struct):
     revision: int
     cluster: int
     asked_at: float  # by `Clock.now`; etcd's answer was current then, or later
-    lost: frozenset[bytes] = frozenset()  # keys that it lacks, and whose lease has ended
+    lost: dict[bytes, Record] = {}  # records that it lacks, and whose lease has ended
 
 
 class Batch(Struct):
@@ -91,8 +91,28 @@ class Batch(Struct):
     key_range: KeyRange
     changes: Changes
     revision: int
-    deleted: set[bytes] = set()  # and not written in this batch, so their last record is known
-    lost: frozenset[bytes] = frozenset()  # of those, some whose lease has ended
+    deleted: Changes = {}  # each with its last record, if that was written in this batch
+    lost: dict[bytes, Record] = {}  # the last records of some whose lease has ended
+
+    def set(self, key: bytes, record: Record | None) -> None:
+        if record is None:
+            self.deleted[key] = self.changes.get(key)
+        elif self.deleted:
+            self.deleted.pop(key, None)
+            self.lost.pop(key, None)
+        self.changes[key] = record
+
+    @staticmethod
+    def gather(earlier: dict[KeyRange, "Batch"], batches: Iterable["Batch"]) -> None:
+        """Merge each batch into the earlier one of its range."""
+        for batch in batches:
+            if (merged := earlier.setdefault(batch.key_range, batch)) is not batch:
+                for key, record in batch.changes.items():
+                    if last := batch.deleted.get(key):
+                        merged.set(key, last)
+                    merged.set(key, record)
+                merged.lost.update(batch.lost)
+                merged.revision = batch.revision
 
 
 class Proof(Struct):

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from discoverd.catalog.counter import VersionCounter
 from discoverd.catalog.freshness import Saved, Source
 from discoverd.catalog.lost_leases import Claims
-from discoverd.catalog.service import Cause, Service, Shared, Update
+from discoverd.catalog.service import Cause, Gone, Service, Shared, Update
 from discoverd.catalog.view import View
 from discoverd.catalog.views import Views
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import Config, ServiceConfig
 from discoverd.errors import NotFound, quoted, suggest
-from discoverd.model import Batch, KeyRange, Lost, Proof, Snapshot
+from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
 from discoverd.util.cache import Stopwatch
 from discoverd.util.clock import Clock
 
@@ -33,7 +33,7 @@ class Catalog:
         self._configuring = False
         self._by_range: dict[KeyRange, list[Service]] = {}
         self._awaited: set[Service] = set()
-        self._claims = Claims(lambda: (service.table for service in self.services.values()))
+        self._claims = Claims(self.services.values)
         self._holding: set[Service] = set()  # those with held records, or ones that may be
         self._listeners: list[Callable[[Update], None]] = []
         self._expired_through = clock.now()
@@ -106,12 +106,10 @@ class Catalog:
 
     # etcd's events
 
-    def leases(
-        self, key_range: KeyRange, gone: Callable[[Iterable[bytes]], Iterable[bytes]]
-    ) -> dict[bytes, int]:
-        """For an event that is on its way: the leases to ask etcd about, by key."""
+    def at_stake(self, key_range: KeyRange, gone: Gone) -> dict[bytes, Record]:
+        """For an event that is on its way: the records whose leases etcd must be asked about."""
         services = self._reading([key_range])
-        return {key: lease for each in services for key, lease in each.leases(gone).items()}
+        return {key: last for each in services for key, last in each.at_stake(gone).items()}
 
     def replace(self, snapshot: Snapshot) -> Steps:
         for service in self._reading([snapshot.key_range]):
@@ -145,14 +143,14 @@ class Catalog:
             if since < service.freshness.fresh_until <= now:
                 self._tell(service.flip())
 
-    def held_addresses(self) -> set[str]:
-        """Those that stay only while they accept connections."""
-        held = ((s.table.held, key) for s in self._holding for key in s.lost_leases.held)
-        return {addresses[key] for addresses, key in held if addresses.get(key)}
+    def held_addresses(self) -> dict[str, View]:
+        """Those that stay only while they accept connections, each with a view that has it."""
+        held = ((s, s.table.held.get(key)) for s in self._holding for key in s.lost_leases.held)
+        return {address: service.whole for service, address in held if address}
 
     def unreachable(self, address: str) -> None:
-        for service in self._holding:
-            service.lost_leases.unreachable(service.table, address)
+        for holder in self._claims.holders.get(address, ()):
+            holder.lost_leases.end(holder.table.held_at(address))
 
     def release_held(self) -> None:
         for service in list(self._holding):
@@ -193,7 +191,7 @@ class Catalog:
                 if update.cause is Cause.WRITTEN
                 else table.records
             )
-            self._claims.note(table, written)
+            self._claims.note(service, written)
         if update.cause is not Cause.WRITTEN:
             awaited = service.freshness.awaited and update.cause is not Cause.REMOVED
             (self._awaited.add if awaited else self._awaited.discard)(service)

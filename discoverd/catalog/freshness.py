@@ -39,6 +39,7 @@ class Saved(Struct):
     proved_at: float  # by `Clock.now` here, Unix time on disk; the later times too
     hold_until: float
     lost: dict[bytes, float] = {}  # the keys held for a lost lease, and until when
+    recent: list[tuple[Record, float]] = []  # those that may yet be, and when they left
 
 
 class Freshness(Struct, frozen=True, kw_only=True):

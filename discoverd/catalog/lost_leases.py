@@ -7,11 +7,12 @@ When etcd stalls, or services cannot reach it, healthy instances lose their leas
 """
 
 import math
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeGuard
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple, Protocol, TypeGuard
 
 from msgspec.structs import replace
 
+from discoverd.catalog.freshness import Saved
 from discoverd.catalog.table import Table
 from discoverd.model import Changes, Instance, Record
 
@@ -19,64 +20,101 @@ RECENT = 30.0  # how far apart the leases of one incident may end
 RECOVERY = 30.0  # once one instance is back, how long the others have to follow
 
 
-class _Recent(NamedTuple):
-    record: Record
-    left_at: float
+class Holder(Protocol):
+    """A service."""
+
+    @property
+    def table(self) -> Table: ...
+    @property
+    def lost_leases(self) -> "LostLeases": ...
 
 
 class Claims:
-    """The newest live record at each address, over all services. Kept only while any are held."""
+    """Who has each address, over all services. It is kept only while leases are being lost."""
 
-    def __init__(self, tables: Callable[[], Iterable[Table]]) -> None:
-        self._tables = tables
-        self._newest: dict[str, Record] | None = None
+    def __init__(self, services: Callable[[], Iterable[Holder]]) -> None:
+        self.holders: dict[str, set[Holder]] = {}  # those that hold it, or did
+        self._services = services
+        self._newest: dict[str, tuple[Holder, Record]] | None = None
 
     def taken(self, address: str, record: Record) -> bool:
         """Whether what listens at the record's address now is probably someone else."""
         if self._newest is None:
             self._newest = {}
-            for table in self._tables():
-                self.note(table, table.records)
-        newest = self._newest.get(address, record)
-        return newest.created > record.created and newest.lease != record.lease
+            for service in self._services():
+                self.note(service, service.table.records)
+        newest = self._live_at(address)
+        return bool(newest and newest.created > record.created and newest.lease != record.lease)
 
-    def note(self, table: Table, keys: Iterable[bytes]) -> None:
-        if self._newest is not None:
-            for record, instance in table.live(keys):
-                if record.created >= self._newest.get(instance.address, record).created:
-                    self._newest[instance.address] = record
+    def note(self, service: Holder, keys: Collection[bytes]) -> None:
+        """These keys have changed. End the holds whose address one of them has taken."""
+        for key in service.lost_leases.held.keys() & keys if service.lost_leases.held else ():
+            if address := service.table.held.get(key):
+                self.holders.setdefault(address, set()).add(service)
+        if self._newest is None and not self.holders:
+            return
+        for record, instance in service.table.live(keys):
+            newest = self._live_at(address := instance.address)
+            if self._newest is not None and (not newest or record.created > newest.created):
+                self._newest[address] = service, record
+            for holder in list(self.holders.get(address, ())):
+                held = (holder.table.records[key] for key in holder.table.held_at(address))
+                holder.lost_leases.end(each.key for each in held if self.taken(address, each))
 
     def drop(self) -> None:
-        self._newest = None
+        self.holders, self._newest = {}, None
+
+    def _live_at(self, address: str) -> Record | None:
+        if not self._newest or address not in self._newest:
+            return None
+        service, record = self._newest[address]
+        return record if service.table.records.get(record.key) == record else None
+
+
+class _Recent(NamedTuple):
+    record: Record
+    left_at: float
 
 
 class LostLeases:
-    def __init__(self, claims: Claims, held: dict[bytes, float]) -> None:
-        self.held = held  # until when each key may stay
+    def __init__(self, claims: Claims, table: Table, saved: Saved | None = None) -> None:
+        self.held = dict(saved.lost) if saved else {}  # until when each key may stay
         self.holds = 0  # how often a hold has begun
         self._claims = claims
         self._recent: dict[str, _Recent] = {}  # by address, the oldest first
+        self._ended: set[bytes] = set()
+        self._first_until = min(self.held.values(), default=math.inf)
         self._recovered_at = math.inf
+        for record, left_at in saved.recent if saved else ():
+            self._remember(table, record, left_at)
+
+    @property
+    def recent(self) -> list[tuple[Record, float]]:
+        return list(self._recent.values())
+
+    @property
+    def idle(self) -> bool:
+        return not (self.held or self._recent)
 
     def may_hold(self, address: str, now: float) -> bool:
         return address in self._recent and now < self._recent[address].left_at + RECENT
 
-    def written(self, table: Table, keys: Iterable[bytes], now: float) -> None:
-        """These keys have just been put into the table."""
-        for record, instance in table.live(keys) if self._recent or self.held else ():
+    def changed(self, table: Table, keys: Collection[bytes], now: float) -> None:
+        """These keys have just changed in the table, which drops held ones that are live again."""
+        if self.idle:
+            return
+        for record, instance in table.live(keys):
             self._recent.pop(instance.address, None)
-            self.held.pop(record.key, None)
             if instance.state == "ready" and record.key not in table.skipped:
                 self._recovered_at = min(self._recovered_at, now)
-        if len(self.held) > len(table.held):  # the table drops those that are live again
-            self.held = {key: until for key, until in self.held.items() if key in table.held}
+        for key in keys:
+            if key not in table.held:
+                self.held.pop(key, None)
+                self._ended.discard(key)
 
-    def vanished(self, table: Table, lost: list[Record], limit: float, now: float) -> Changes:
+    def vanished(self, table: Table, lost: Iterable[Record], limit: float, now: float) -> Changes:
         """These have just left the table with their leases. Return the records to put back."""
-        ready = [(i.address, r) for r in lost if is_ready(i := table.reader.read(r))]
-        for address, record in ready:
-            self._recent.pop(address, None)
-            self._recent[address] = _Recent(record, now)
+        ready = sum(self._remember(table, record, now) for record in lost)
         if not ready or any(is_ready(each) and not each.held for _, each in table.members.items()):
             return {}
         kept: Changes = {
@@ -88,31 +126,37 @@ class LostLeases:
         }
         self.holds += bool(kept)
         self.held.update(dict.fromkeys(kept, now + limit))
+        self._first_until = min(self._first_until, now + limit)
         self._recent, self._recovered_at = {}, math.inf
         return kept
 
-    def unreachable(self, table: Table, address: str) -> None:
-        for key in table.held_at(address) & self.held.keys():
-            self.held[key] = -math.inf
+    def end(self, keys: Iterable[bytes]) -> None:
+        self._ended.update([key for key in keys if key in self.held])
 
-    def over(self, table: Table, limit: float, now: float) -> list[bytes]:
+    def end_by(self, until: float) -> None:
+        self.held = {key: min(own, until) for key, own in self.held.items()}
+        self._first_until = min(self._first_until, until)
+
+    def over(self, now: float) -> set[bytes]:
         """Let go of the keys whose hold has ended, and return them."""
         while self._recent and not self.may_hold(oldest := next(iter(self._recent)), now):
             del self._recent[oldest]
-        held = {
-            key: min(until, now + limit) for key, until in self.held.items() if key in table.held
-        }
-        self.held = {
-            key: until
-            for key, until in held.items()
-            if now < min(until, self._recovered_at + RECOVERY)
-            and not self._claims.taken(table.held[key], table.records[key])
-        }
-        return list(held.keys() - self.held.keys())
+        if now >= self._recovered_at + RECOVERY:
+            self._ended.update(self.held)
+        elif now >= self._first_until:
+            self._ended.update(key for key, until in self.held.items() if until <= now)
+            self._first_until = min((u for u in self.held.values() if u > now), default=math.inf)
+        ended, self._ended = self._ended, set()
+        for key in ended:
+            del self.held[key]
+        return ended
 
-    @property
-    def idle(self) -> bool:
-        return not (self.held or self._recent)
+    def _remember(self, table: Table, record: Record, left_at: float) -> bool:
+        if not is_ready(instance := table.reader.read(record)):
+            return False
+        self._recent.pop(instance.address, None)
+        self._recent[instance.address] = _Recent(record, left_at)
+        return True
 
 
 def is_ready(verdict: object) -> TypeGuard[Instance]:

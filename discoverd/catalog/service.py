@@ -1,6 +1,6 @@
 """One service: its table, the views of it, and the steps that change them."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from enum import Enum, auto
 from typing import NamedTuple
@@ -30,6 +30,8 @@ from discoverd.model import (
 from discoverd.util.cache import Stopwatch
 from discoverd.util.clock import Clock
 
+# Picks the departed from the known keys, each with its last record if that is not the known one.
+Gone = Callable[[Iterable[bytes]], Changes]
 Skipped = Sequence[tuple[bytes, Skip]]
 
 
@@ -80,7 +82,7 @@ class Service:
         self.whole = View(self, NO_FILTER, self._stopwatch)
         self.narrowed: dict[Filter, View] = {}
         self.departures = Departures()
-        self.lost_leases = LostLeases(self._claims, dict(saved.lost) if saved else {})
+        self.lost_leases = LostLeases(self._claims, self.table, saved)
         self.version = 0
         self.synced_revision = 0
         self._saved = saved  # until it is served, or etcd has answered
@@ -112,22 +114,23 @@ class Service:
             known.proved_at,
             known.hold_until,
             dict(self.lost_leases.held),
+            self.lost_leases.recent,
         )
 
     # etcd's events
 
-    def leases(self, gone: Callable[[Iterable[bytes]], Iterable[bytes]]) -> dict[bytes, int]:
-        """The leases of the ready instances that `gone` picks from the known keys."""
+    def at_stake(self, gone: Gone) -> dict[bytes, Record]:
+        """The departed records that would count for a hold, if their leases have ended."""
         limit, saved = self.config.lost_lease_limit, self._saved
         if not limit or (saved and saved.proved_at + limit < self._clock.now()):
             return {}
         known, read = self._last_known(), self.table.reader.read
-        leased = (r for key in gone(known) if (r := known.get(key)) and r.lease and not r.held)
-        return {record.key: record.lease for record in leased if is_ready(read(record))}
+        last = (record or known.get(key) for key, record in gone(known).items())
+        return {r.key: r for r in last if r and r.lease and not r.held and is_ready(read(r))}
 
     def apply(self, batch: Batch) -> Update:
         self.freshness = self.freshness.advanced(batch.revision)
-        return self._apply(batch.changes, batch.revision, batch.lost)
+        return self._apply(batch.changes, batch.revision, batch.lost.values())
 
     def replace(self, snapshot: Snapshot, hold: float) -> Work:
         """Make a list the whole content. What a restore made vanish stays for `hold` seconds."""
@@ -148,12 +151,13 @@ class Service:
                 if restored or (record.held and still_held) or record.key in self.lost_leases.held
             ]
             yield
-        draft, lost = None, frozenset() if restored else snapshot.lost & vanished.keys()
+        draft, lost = None, [] if restored else list(snapshot.lost.values())
         if not self.table.records or kept or len(changes) + len(vanished) > SLICE:
             draft = Draft(self.config, self.table)
             # Held ones first, so that each live one displaces those at its address.
             yield from draft.add(kept + snapshot.records)
-            self._hold(draft.table, draft.table.records, [vanished[key] for key in lost])
+            if lost or not self.lost_leases.idle:
+                self._hold(draft.table, [*draft.table.records, *self.lost_leases.held], lost)
             yield from draft.compare(self.narrowed.values())
         flip = self._become(self.freshness.listed(snapshot, self._clock.now(), hold))
         self._saved = None
@@ -181,18 +185,15 @@ class Service:
         return Update(self, Cause.FRESHNESS, dict.fromkeys(self.views, frozenset()))
 
     def release_held(self) -> Update | None:
-        now, table = self._clock.now(), self.table
-        over = (
-            [] if self._saved else self.lost_leases.over(table, self.config.lost_lease_limit, now)
-        )
-        rewound = []
-        if self.freshness.hold_is_over(now):
-            rewound = list(table.held.keys() - self.lost_leases.held.keys() - set(over))
-        if not (over or rewound):
-            return None
-        # A restore ends leases too, and their owners may not have reached etcd since.
-        lost = [key for key in rewound if table.records[key].lease]
-        return self._apply(dict.fromkeys(over + rewound), self.synced_revision, lost)
+        now, table, held = self._clock.now(), self.table, self.lost_leases.held
+        rewound = set()
+        if len(table.held) > len(held) and self.freshness.hold_is_over(now):
+            rewound = table.held.keys() - held.keys()
+        over = rewound | (set() if self._saved else self.lost_leases.over(now))
+        # A restore ends leases too, and their owners may not have reached etcd since. Whatever has
+        # registered since then is newer, though its revision be lower.
+        lost = [replace(r, created=0) for key in rewound if (r := table.records[key]).lease]
+        return self._apply(dict.fromkeys(over), self.synced_revision, lost) if over else None
 
     @property
     def has_stand_in(self) -> bool:
@@ -216,6 +217,7 @@ class Service:
         before, self.config = self.config, config
         if before.key_range != config.key_range or self.freshness.source is Source.FALLBACK:
             return self.forget()
+        self.lost_leases.end_by(self._clock.now() + config.lost_lease_limit)
         if not self.freshness.known:
             return Update(self, Cause.REBUILT, {})
         draft = Draft(config, self.table)
@@ -226,7 +228,7 @@ class Service:
     def forget(self) -> Update:
         """Go back to unknown."""
         self.freshness, self._saved = Freshness.start(self._clock.now()), None
-        self.lost_leases = LostLeases(self._claims, {})
+        self.lost_leases = LostLeases(self._claims, self.table)
         draft = Draft(self.config, self.table)
         list(draft.compare([]))
         return self._install(draft, 0)
@@ -247,19 +249,18 @@ class Service:
             {each.key: each for each in self._saved.records} if self._saved else self.table.records
         )
 
-    def _hold(self, table: Table, written: Iterable[bytes], lost: list[Record]) -> list[Move]:
+    def _hold(self, table: Table, changed: Collection[bytes], lost: Iterable[Record]) -> list[Move]:
         """Put back those that have just lost their leases, if that has left none ready."""
         now, limit = self._clock.now(), self.config.lost_lease_limit
-        self.lost_leases.written(table, written, now)
+        self.lost_leases.changed(table, changed, now)
         return table.apply(self.lost_leases.vanished(table, lost if limit else [], limit, now))
 
-    def _apply(self, changes: Changes, revision: int, lost: Iterable[bytes]) -> Update:
+    def _apply(self, changes: Changes, revision: int, lost: Collection[Record]) -> Update:
         table = self.table
         before = {key: table.skipped.get(key) for key in changes}
-        records = [table.records[key] for key in lost if key in table.records]
         moves = table.apply(changes)
-        if records or not self.lost_leases.idle:
-            moves = _merged(moves, self._hold(table, changes, records))
+        if lost or not self.lost_leases.idle:
+            moves = _merged(moves, self._hold(table, [move[0] for move in moves], lost))
         keys: dict[View, set[bytes] | None] = {
             self.whole: {key for key, old, new in moves if old != new}
         }

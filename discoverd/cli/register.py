@@ -25,6 +25,7 @@ from discoverd.cli.options import (
 @click.option("--check-command", metavar="CMD", help="A shell command that exits 0 if healthy.")
 @click.option("--check-interval", default="1s", show_default=True, **DURATION)
 @click.option("--check-timeout", default="1s", show_default=True, **DURATION)
+@click.option("--proxied", is_flag=True, help="A proxy listens on the address for the command.")
 @click.option("--url", help="A daemon to ask for the drain receipt.")
 @click.option("--service", metavar="NAME", help="The service's name at that daemon.")
 @click.option(
@@ -38,7 +39,12 @@ from discoverd.cli.options import (
 @etcd_credentials
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def register(
-    etcd: str, label: tuple[str, ...], url: str | None, command: tuple[str, ...], **options: Any
+    etcd: str,
+    label: tuple[str, ...],
+    url: str | None,
+    command: tuple[str, ...],
+    proxied: bool,
+    **options: Any,
 ) -> None:
     """Keep a service registered in etcd while it is healthy, and drain it on SIGTERM.
 
@@ -64,7 +70,7 @@ def register(
         **options,
     )
     logs.configure()
-    raise SystemExit(asyncio.run(supervise(registration, command)))
+    raise SystemExit(asyncio.run(supervise(registration, command, proxied)))
 
 
 COMMANDS = (register,)

@@ -17,6 +17,7 @@ from discoverd.util.tasks import within
 
 SILENCE = 1.0  # how long a watch may be silent while etcd is known to have more for it
 
+Wait = Callable[[], Awaitable[None]]  # until the events that were taken have been passed on
 Take = Callable[[Sequence[Any]], None]
 # Hands over key-values, and returns the revision that it read and the number of keys at it.
 Read = Callable[[Take], Awaitable[tuple[int, int]]]
@@ -26,7 +27,7 @@ class Diverged(EtcdError):
     """The follower's content differs from etcd's. A new list repairs it."""
 
 
-async def audit_changes(follower: Follower, usual: float) -> None:
+async def audit_changes(follower: Follower, passed_on: Wait, usual: float) -> None:
     """Prove the follower current, or raise `Diverged`. `usual` is the time that this last took."""
     connection, keys, since = follower.connection, follower.key_range, follower.proved_revision
 
@@ -40,19 +41,20 @@ async def audit_changes(follower: Follower, usual: float) -> None:
         await hand_over(reply.kvs, take)
         return reply.header.revision, reply.count  # the count ignores the revision filter
 
-    await _compare(follower, read)
+    await _compare(follower, passed_on, read)
 
 
-async def audit_every_key(follower: Follower) -> None:
+async def audit_every_key(follower: Follower, passed_on: Wait) -> None:
     """Also finds a past that was rewritten, as by a restore that a proxy hid."""
     with suppress(Compacted):
         await _compare(
             follower,
+            passed_on,
             lambda take: read_range(follower.connection, follower.key_range, take, keys_only=True),
         )
 
 
-async def _compare(follower: Follower, read: Read) -> None:
+async def _compare(follower: Follower, passed_on: Wait, read: Read) -> None:
     asked_at, started, modified = follower.clock.now(), monotonic(), follower.modified
     differing: dict[bytes, int] = {}  # for now: the watch may be behind the read, or ahead of it
 
@@ -78,8 +80,8 @@ async def _compare(follower: Follower, read: Read) -> None:
     had = len(modified) + sum(bool(before) - (key in modified) for key, before in then.items())
     if had != count:
         raise Diverged(f"etcd had {count} keys at revision {revision}, the watch {had}")
-    async with follower.emitting:
-        follower.prove(revision, asked_at)
+    await passed_on()
+    follower.prove(revision, asked_at)
 
 
 def _undone(journal: Journal, revision: int) -> dict[bytes, int]:

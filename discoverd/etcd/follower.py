@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from operator import attrgetter
 from typing import Any
@@ -38,7 +38,6 @@ class Follower:
         # The last revision at which the content was seen to equal etcd's, and when etcd was at it.
         self.proved_revision, self.proved_at = 0, 0.0
         self.heard = asyncio.Event()  # set at each reply of the watch
-        self.emitting = asyncio.Lock()  # while events are taken and not yet passed on
         self._journals: dict[int, Journal] = {}
         self._lengths = sorted({len(each.start) for each in inner})
         self._by_start: dict[bytes, list[KeyRange]] = {}
@@ -81,7 +80,7 @@ class Follower:
         finally:
             del self._journals[id(journal)]
 
-    async def watch(self, emit: Callable[[Iterable[Batch]], Awaitable[None]]) -> None:
+    async def watch(self, emit: Callable[[Iterable[Batch]], None]) -> None:
         """Never returns: every end of a watch is an error."""
         # From the listed revision, not the next: if that one is a delete and has been compacted,
         # etcd would drop it without a word.
@@ -96,8 +95,7 @@ class Follower:
                     if reply.compact_revision:
                         raise Compacted("the watch fell behind a compaction")
                     raise from_text(reply.cancel_reason or "etcd cancelled the watch")
-                async with self.emitting:
-                    await emit(self.take(events := reply.events))
+                emit(self.take(events := reply.events))
                 gauge.check(len(events), reply.header.revision - self.cursor, len(self.modified))
 
     def take(self, events: Sequence[Any]) -> Iterable[Batch]:
@@ -122,11 +120,8 @@ class Follower:
                 for part in self._by_start.get(key[:length], ()):
                     if not part.exact or key == part.start:
                         batch = batches.get(part) or batches.setdefault(part, Batch(part, {}, 0))
-                        if record is not None:
-                            batch.deleted.discard(key)
-                        elif key not in batch.changes:
-                            batch.deleted.add(key)
-                        batch.changes[key], batch.revision = record, revision
+                        batch.set(key, record)
+                        batch.revision = revision
         self.connection.reached(self.cursor)
         self.heard.set()
         return batches.values()

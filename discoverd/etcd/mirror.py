@@ -18,7 +18,7 @@ from discoverd.etcd.errors import Compacted, Denied
 from discoverd.etcd.flood import Flooded, list_until_calm
 from discoverd.etcd.follower import Follower
 from discoverd.etcd.prover import NO_KEY, Prover
-from discoverd.model import Batch, KeyRange, Lost, Proof, Snapshot
+from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
 from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
 from discoverd.util.clock import Clock
@@ -39,9 +39,9 @@ class Sink(Protocol):
     def prove(self, proof: Proof) -> None: ...
     def lose(self, lost: Lost) -> None: ...
     def expect_lists(self, within: float) -> None: ...
-    # The leases of the departed keys of which it matters how they went.
-    def leases_deleted(self, batch: Batch) -> dict[bytes, int]: ...
-    def leases_unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, int]: ...
+    # The last records of the departed keys of which it matters how they went.
+    def at_stake(self, batch: Batch) -> dict[bytes, Record]: ...
+    def unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, Record]: ...
 
 
 class Mirror:
@@ -177,27 +177,23 @@ class Mirror:
             self._refused.remove(follower.key_range)
             self._replan.set()
         while True:
+            inquiry = leases.Inquiry(follower.connection, self._sink.at_stake, self._sink.apply)
             with suppress(Flooded):
                 await tasks.race(
-                    follower.watch(partial(self._apply, follower.connection)),
-                    prover.keep_proved(follower),
+                    follower.watch(inquiry.add),
+                    inquiry.run(),
+                    prover.keep_proved(follower, inquiry.passed_on),
                 )
             prefix = follower.key_range.start.decode()
             log.info("too many writes for a watch; listing", prefix=prefix)
             await list_until_calm(follower, partial(self._list, follower))
-
-    async def _apply(self, connection: Connection, batches: Iterable[Batch]) -> None:
-        for batch in batches:
-            if batch.deleted and (at_stake := self._sink.leases_deleted(batch)):
-                batch.lost = await leases.lost(connection, at_stake)
-        self._sink.apply(batches)
 
     async def _list(self, follower: Follower) -> None:
         self._listing += 1
         try:
             async with self._list_turns:
                 for snapshot in await follower.snapshots():
-                    at_stake = self._sink.leases_unlisted(snapshot.key_range, follower.modified)
+                    at_stake = self._sink.unlisted(snapshot.key_range, follower.modified)
                     snapshot.lost = await leases.lost(follower.connection, at_stake)
                     await self._sink.replace(snapshot)
         finally:

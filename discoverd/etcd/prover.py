@@ -11,7 +11,7 @@ from time import monotonic
 from typing import NoReturn
 
 from discoverd.config.schema import EtcdConfig
-from discoverd.etcd.audit import audit_changes, audit_every_key
+from discoverd.etcd.audit import Wait, audit_changes, audit_every_key
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Denied, EtcdError
 from discoverd.etcd.follower import Follower
@@ -46,11 +46,15 @@ class Prover:
     def watches(self) -> int:
         return len(self._followers)
 
-    async def keep_proved(self, follower: Follower) -> None:
+    async def keep_proved(self, follower: Follower, passed_on: Wait) -> None:
         """Run this beside the follower's watch. It ends only by raising, at any doubt."""
         self._followers[follower] = denied = asyncio.get_running_loop().create_future()
         try:
-            await tasks.race(self._audit_changes(follower), self._audit_all(follower), denied)
+            await tasks.race(
+                self._audit_changes(follower, passed_on),
+                self._audit_all(follower, passed_on),
+                denied,
+            )
         finally:
             del self._followers[follower]
 
@@ -110,7 +114,7 @@ class Prover:
         while self._revision <= revision and not self._is_slow:
             await self._moved.wait()
 
-    async def _audit_changes(self, follower: Follower) -> None:
+    async def _audit_changes(self, follower: Follower, passed_on: Wait) -> None:
         usual = self._clock.now() - follower.proved_at  # the list's time, to begin with
         took = usual
         while True:
@@ -124,11 +128,11 @@ class Prover:
             queued = monotonic()
             async with self._audits:
                 started = monotonic()
-                await audit_changes(follower, usual)
+                await audit_changes(follower, passed_on, usual)
             usual, took = monotonic() - started, monotonic() - queued
             self._emit(Proof([*follower.inner], follower.proved_revision, follower.proved_at))
 
-    async def _audit_all(self, follower: Follower) -> None:
+    async def _audit_all(self, follower: Follower, passed_on: Wait) -> None:
         while True:
             await asyncio.sleep(tasks.jittered(self._config.full_audit_interval))
-            await audit_every_key(follower)
+            await audit_every_key(follower, passed_on)

@@ -7,6 +7,8 @@ from contextlib import aclosing
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Update
+from discoverd.catalog.view import View
+from discoverd.routing.router import Router
 from discoverd.util import tasks
 from discoverd.util.tcp import dial
 
@@ -20,8 +22,10 @@ _OUR_FAULTS = errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRNOTAVAIL
 
 
 class Dialer:
-    def __init__(self, catalog: Catalog, unreachable: Callable[[str], None]) -> None:
-        self._catalog, self._unreachable = catalog, unreachable
+    def __init__(
+        self, catalog: Catalog, router: Router, unreachable: Callable[[str], None]
+    ) -> None:
+        self._catalog, self._router, self._unreachable = catalog, router, unreachable
         self._time = catalog.clock.awake
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._holding = asyncio.Event()
@@ -38,24 +42,33 @@ class Dialer:
     async def _keep_dialling(self, supervisor: tasks.Supervisor) -> None:
         due: dict[str, float] = {}
         while True:
-            due = {where: due.get(where, 0) for where in self._catalog.held_addresses()}
+            held = self._catalog.held_addresses()
+            due = {where: due.get(where, 0) for where in held}
             if not due:
                 await tasks.wait_for_event(self._holding, None)
                 continue
             for where in [where for where, at in due.items() if at <= self._time()]:
                 await self._turns.acquire()
                 due[where] = self._time() + INTERVAL
-                supervisor.spawn(self._dial(where))
+                supervisor.spawn(self._check(held[where], where))
                 await asyncio.sleep(1 / RATE)
             await asyncio.sleep(TICK)
 
-    async def _dial(self, where: str) -> None:
+    async def _check(self, view: View, where: str) -> None:
+        try:
+            # While DNS fails, the router's last answer stands, as it does for the load balancers.
+            for ip in await self._router.ips(view, where):
+                if await self._may_accept(ip):
+                    return
+            self._unreachable(where)
+        finally:
+            self._turns.release()
+
+    async def _may_accept(self, where: str) -> bool:
         started = self._time()
         try:
             await dial(where, TIMEOUT)
         except OSError as error:
             # A time-out that comes late means that the daemon was not listening for the answer.
-            if error.errno not in _OUR_FAULTS and self._time() < started + 1.5 * TIMEOUT:
-                self._unreachable(where)
-        finally:
-            self._turns.release()
+            return error.errno in _OUR_FAULTS or self._time() > started + 1.5 * TIMEOUT
+        return True

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from discoverd.model import Batch, KeyRange
+from discoverd.model import Batch, Changes, KeyRange
 from discoverd.util.cache import Stopwatch
 
 MIN_GAP = 0.001  # the event loop's timers are no finer
@@ -32,19 +32,14 @@ class Pacer:
 
     def add(self, batches: Iterable[Batch]) -> None:
         """Take one etcd reply. It is published together, whichever ranges it touches."""
-        for batch in batches:
-            pending = self._pending.setdefault(batch.key_range, batch)
-            if pending is not batch:
-                # A delete after a put hides whether the instance had drained.
-                pending.lost = (pending.lost | batch.lost) - (
-                    pending.changes.keys() & batch.changes.keys()
-                )
-                pending.changes.update(batch.changes)
-                pending.revision = batch.revision
+        Batch.gather(self._pending, batches)
         if self._wait() <= 0:
             self.flush()
         else:
             self._delayed.set()
+
+    def pending(self, key_range: KeyRange) -> Changes:
+        return self._pending[key_range].changes if key_range in self._pending else {}
 
     def then(self, action: Callable[[], None]) -> None:
         """Act once all that was added so far is published."""

@@ -8,9 +8,8 @@ from itertools import filterfalse
 from discoverd.catalog.catalog import Catalog, Steps
 from discoverd.catalog.freshness import COLD_WAIT, Saved
 from discoverd.config.schema import Config
-from discoverd.ingest.dialer import Dialer
 from discoverd.ingest.pacer import Pacer
-from discoverd.model import Batch, KeyRange, Lost, Proof, Snapshot
+from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
 from discoverd.util.tasks import race, wait_for_event
 
 TICK = 0.25
@@ -22,7 +21,6 @@ class Writer:
         self._catalog = catalog
         self._time = catalog.clock.awake
         self._expecting_until = 0.0
-        self._dialer = Dialer(catalog, self._unreachable)
         self._releasable = asyncio.Event()
         self._pacer = Pacer(catalog.apply, self._time, catalog.stopwatch)
         # Work that spans turns of the loop takes this, so that no two steps interleave.
@@ -48,22 +46,30 @@ class Writer:
     def lose(self, lost: Lost) -> None:
         self._catalog.lose(lost)
 
-    def leases_deleted(self, batch: Batch) -> dict[bytes, int]:
-        return self._catalog.leases(batch.key_range, lambda _known: batch.deleted)
+    def at_stake(self, batch: Batch) -> dict[bytes, Record]:
+        pending = self._pacer.pending(batch.key_range)
+        deleted = {key: last or pending.get(key) for key, last in batch.deleted.items()}
+        return self._catalog.at_stake(batch.key_range, lambda _known: deleted)
 
-    def leases_unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, int]:
-        return self._catalog.leases(keys, lambda known: filterfalse(listed.__contains__, known))
+    def unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, Record]:
+        pending = self._pacer.pending(keys)
+        return self._catalog.at_stake(
+            keys,
+            lambda known: {
+                key: pending.get(key) for key in filterfalse(listed.__contains__, known)
+            },
+        )
+
+    def unreachable(self, address: str) -> None:
+        self._catalog.unreachable(address)
+        self._releasable.set()
 
     def expect_lists(self, within: float) -> None:
         """etcd answers, so it gets more time before saved state or the fallback is served."""
         self._expecting_until = self._time() + within + COLD_WAIT
 
     async def run(self) -> None:
-        await race(self._expire(), self._fill_in(), self._pacer.run(), self._dialer.run())
-
-    def _unreachable(self, address: str) -> None:
-        self._catalog.unreachable(address)
-        self._releasable.set()
+        await race(self._expire(), self._fill_in(), self._pacer.run())
 
     async def _expire(self) -> None:
         while True:

@@ -1,7 +1,6 @@
 """The service's process, with all that it starts, and whether the address is really its own."""
 
 import asyncio
-import errno
 import os
 import signal
 from collections.abc import Iterator, Sequence
@@ -27,8 +26,8 @@ class Child:
         self._where, self._occupied = where, occupied
 
     @classmethod
-    async def start(cls, command: Sequence[str], where: str) -> Self:
-        occupied = await _accepts(where)
+    async def start(cls, command: Sequence[str], where: str, proxied: bool) -> Self:
+        occupied = not proxied and await _accepts(where)
         try:
             # In its own session, or Ctrl-C would reach it before it has drained.
             leader = await asyncio.create_subprocess_exec(
@@ -51,11 +50,15 @@ class Child:
         """
         if not self._occupied:
             return
-        log.warning("not registered: another process listens on the address", address=self._where)
-        port, is_local = address.split(self._where)[1], _is_bound_here(self._where)
+        log.warning(
+            "not registered: another process listens on the address",
+            address=self._where,
+            hint="if it is a proxy for the command, give --proxied",
+        )
+        host, port = address.split(self._where)
         while await _accepts(self._where):
-            # Elsewhere, it is a proxy that leads to one of the child's ports.
-            if (ports := self._ports()) and (port in ports or not is_local):
+            # On another host, it is a proxy that leads to one of the child's ports.
+            if (ports := self._ports()) and (port in ports or not _is_local(host)):
                 return
             await asyncio.sleep(5 * POLL)
 
@@ -103,9 +106,8 @@ async def _accepts(where: str) -> bool:
     return False
 
 
-def _is_bound_here(where: str) -> bool:
-    try:
-        listen(where).close()
-    except OSError as error:
-        return error.errno == errno.EADDRINUSE
+def _is_local(host: str) -> bool:
+    with suppress(OSError):
+        listen(address.join(host, 0)).close()
+        return True
     return False

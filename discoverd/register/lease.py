@@ -39,9 +39,10 @@ class LeasedKey:
 
     def set(self, value: bytes, serving: bool) -> None:
         """If a value that is not `serving` cannot be written, the key is deleted instead."""
-        self._value, self._serving = value, serving
-        self.written.clear()
-        self._changed.set()
+        if value != self._value:
+            self._value, self._serving = value, serving
+            self.written.clear()
+            self._changed.set()
 
     async def keep(self) -> None:
         """Never returns. Raises only if etcd denies the very first write."""
@@ -62,13 +63,17 @@ class LeasedKey:
                     await asyncio.sleep(backoff.next())
 
     async def remove(self) -> None:
-        """Remove the key now. If that fails, the lease still runs out."""
+        """Write the last value and remove the key. If that fails, the lease still runs out."""
         if not self._lease:
             return
         try:
             async with aclosing(await self._endpoints.connect(self._key, _give_up)) as connection:
                 # The key first: one that goes with its lease looks lost, and daemons may hold it.
                 if self._ever_written:
+                    # A daemon that is behind asks after the revoke, so it must see a drain too.
+                    with suppress(NoSpace, LeaseLost):
+                        if not self.written.is_set():
+                            await self._put(connection, self._value)
                     await self._delete(connection)
                 with suppress(LeaseLost):
                     revoke = rpc.LeaseRevokeRequest(ID=self._lease)
@@ -128,10 +133,7 @@ class LeasedKey:
                 grant, method = rpc.LeaseGrantRequest(TTL=self._ttl), connection.lease.LeaseGrant
                 self._lease = (await connection.call(method, grant, _limit(connection))).ID
             self.offered = True
-            put = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
-            revision = (
-                await connection.call(connection.kv.Put, put, _limit(connection))
-            ).header.revision
+            revision = await self._put(connection, value)
         except NoSpace:
             if serving:
                 raise
@@ -140,7 +142,12 @@ class LeasedKey:
         self._ever_written, self.error = True, NO_ANSWER
         if value == self._value:
             self.written.set()
-        return int(revision)
+        return revision
+
+    async def _put(self, connection: Connection, value: bytes) -> int:
+        request = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
+        reply = await connection.call(connection.kv.Put, request, _limit(connection))
+        return int(reply.header.revision)
 
     async def _delete(self, connection: Connection) -> int:
         request = rpc.DeleteRangeRequest(key=self._key)

@@ -123,6 +123,7 @@ class Registration:
     async def stop(self) -> None:
         """Remove the record at once."""
         await self._supervisor.aclose()
+        self._publish(Stopping=True)
         await self._key.remove()
 
     def _publish(self, **marks: object) -> None:

@@ -13,13 +13,13 @@ from discoverd.util import process, tasks
 log = structlog.get_logger()
 
 
-async def supervise(registration: Registration, command: Sequence[str]) -> int:
+async def supervise(registration: Registration, command: Sequence[str], proxied: bool) -> int:
     """Return the exit code. A second signal cuts the drain short."""
     signals: asyncio.Queue[None] = asyncio.Queue()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, signals.put_nowait, None)
-    child = await Child.start(command, registration.address) if command else None
+    child = await Child.start(command, registration.address, proxied) if command else None
     if child:
         loop.add_signal_handler(signal.SIGHUP, child.signal, signal.SIGHUP)
 

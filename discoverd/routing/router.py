@@ -45,6 +45,15 @@ class Router:
         if hosts := [host for view in views for host in self._use(view)]:
             await self._resolver.settle(hosts)
 
+    async def ips(self, view: View, where: str) -> list[str]:
+        """One of the view's addresses, as the resolved routes have it."""
+        host, port = address.split(where)
+        if address.is_ip(host):
+            return [where]
+        self._users.setdefault(host, set()).add(view)
+        await self._resolver.settle([host])
+        return [address.join(ip, port) for ip in self._resolver.name(host).ips]
+
     def problems(self, view: View) -> dict[str, str]:
         """The hosts that are missing from the resolved routes, and why."""
         names = {host: self._resolver.name(host) for host in self._use(view)}

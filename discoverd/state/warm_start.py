@@ -92,4 +92,5 @@ def _shift(saved: Saved, offset: float) -> Saved:
         proved_at=saved.proved_at + offset,
         hold_until=saved.hold_until + offset,
         lost={key: until + offset for key, until in saved.lost.items()},
+        recent=[(record, left_at + offset) for record, left_at in saved.recent],
     )

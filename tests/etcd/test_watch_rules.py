@@ -39,7 +39,7 @@ async def listed(follower):
 async def batches_through(follower, revision):
     batches = []
 
-    async def take(taken):
+    def take(taken):
         batches.extend((batch, follower.cursor) for batch in taken)
         if batches and batches[-1][0].revision >= revision:
             raise Enough
@@ -53,7 +53,7 @@ async def watch_fails(follower, kind, match=None, meanwhile=None):
     """`meanwhile` runs once the watch has delivered an event."""
     live = asyncio.Event()
 
-    async def take(batches):
+    def take(batches):
         if batches:
             live.set()
 

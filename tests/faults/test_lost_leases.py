@@ -61,6 +61,27 @@ def test_the_set_is_never_empty_while_they_listen(etcd, proxy, serve, servers, s
     settles(daemon.addresses, [])
 
 
+@pytest.mark.parametrize("drains", [False, True])
+def test_a_write_just_before_the_loss_counts(etcd, proxy, serve, servers, drains):
+    daemon = serve(endpoints=proxy.address)
+    proxy.delay(0.3)  # so the later events arrive while the first lease is being asked about
+    for n, (address, (_, lease)) in enumerate(servers.items()):
+        etcd.put(f"svc/web/{n}", session(address, Stopping=drains and n == 1), lease)
+        etcd.revoke(lease)
+    first, second, third = servers
+    settles(lambda: held(daemon.set()), [first, third] if drains else [first, second, third])
+
+
+def test_a_host_name_is_held_at_its_ip_address(etcd, serve, servers):
+    address, (listener, lease) = next(iter(servers.items()))
+    etcd.put("svc/web/0", session(named := address.replace("127.0.0.1", "localhost")), lease)
+    daemon = serve()
+    revoke_all(etcd, servers)
+    for _ in range(2):
+        listener.accept()[0].close()
+    assert named in held(daemon.set())
+
+
 def test_one_that_does_not_answer_goes_too(etcd, serve, servers, stack):
     daemon = serve()
     (silent, (listener, _)), *others = servers.items()

@@ -129,6 +129,12 @@ def test_an_old_server_on_the_port_is_not_taken_for_the_child(etcd, register):
     until(lambda: stored(etcd))
 
 
+def test_a_proxy_on_the_address_can_be_declared(etcd, register):
+    with listener(address := free_address()):
+        register(address, "--proxied", "--", "sleep", "60")
+        until(lambda: stored(etcd))
+
+
 def test_a_child_need_not_own_the_socket(etcd, register):
     """As with `docker run -p`."""
     child = register(address := free_address(), "--", "sleep", "60")

@@ -41,11 +41,13 @@ def test_a_deleted_key_is_written_again(etcd, register):
 
 @pytest.mark.parametrize("fault", ["full", "slow"])
 def test_a_live_lease_is_renewed(etcd, proxy, register, fault):
-    register(A, "--etcd", proxy.address, "--ttl", "4")
+    child = register(A, "--etcd", proxy.address, "--ttl", "4")
     first = until(lambda: record(etcd))
     if fault == "full":
         fill_up(etcd)
-        proxy.reset()
+        proxy.cut()
+        until(lambda: "interrupted" in child.output)
+        proxy.heal()
     else:
         proxy.delay(3.5)
     stays(etcd, first, 9)
@@ -67,6 +69,14 @@ def test_its_key_is_deleted_before_its_lease_ends(etcd, register, stack):
     assert child.stop() == 0
     assert not etcd.read("companion")
     assert list(etcd.read("svc/web", etcd.revision() - 1)) == []
+
+
+def test_a_record_never_goes_without_being_marked(etcd, register):
+    child = register(A, "--check", "none", "--", "sleep", "60")
+    first = until(lambda: record(etcd))
+    child.descendants()[0].kill()
+    child.process.wait(30)
+    assert b"Stopping" in etcd.read("svc/web", etcd.revision() - 1)[first.key.decode()]
 
 
 def test_an_expired_token_is_replaced_quietly(tmp_path, stack, register):

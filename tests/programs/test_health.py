@@ -99,6 +99,18 @@ def test_the_last_ready_server_is_never_ejected(etcd, balancer, backends):
     assert balancer.reached(20) == {last}
 
 
+@through(Envoy, HAProxy)
+def test_an_ejected_server_is_used_again_once_it_is_the_last(etcd, balancer, backends):
+    ejected, other = backends.start(), backends.start()
+    etcd.load({"svc/web/1": session(ejected), "svc/web/2": session(other)})
+    reaches(balancer.start(), ejected, other)
+    backends.sick.add(ejected)
+    reaches(balancer, other)
+    backends.sick.clear()
+    etcd.delete("svc/web/2")
+    assert until(lambda: (answer := balancer.request()) != other and [answer]) == [ejected]
+
+
 @through(*PROXIES)
 def test_a_refused_connection_is_retried(etcd, balancer, backends):
     dying, *others = (backends.start() for _ in range(3))

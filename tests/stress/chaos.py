@@ -329,7 +329,10 @@ def main():
         try:
             chaos.run(options.faults, options.only)
         except AssertionError:
-            print(chaos.daemon.log[-4000:])
+            print(
+                *[line for line in chaos.daemon.log.splitlines() if '"key"' not in line][-30:],
+                sep="\n",
+            )
             raise
     print(f"{options.faults} faults, {chaos.history.checked} answers checked, no violation")
     print(f"the most outdated fresh set was {chaos.history.oldest_fresh:.1f} s behind")

@@ -64,7 +64,7 @@ def test_it_passes_exactly_when_the_content_equals_etcds(writes, read_at, delive
     right = model.watched(min(model.read_at, delivered)) == model.contents[model.read_at]
     try:
         with mock.patch.object(audit, "SILENCE", 0):
-            asyncio.run(audit.audit_changes(model.follower, 0))
+            asyncio.run(audit.audit_changes(model.follower, mock.AsyncMock(), 0))
     except audit.Diverged:
         assert not right
     else:

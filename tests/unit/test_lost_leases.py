@@ -18,8 +18,10 @@ class World:
 
     def write(self, changes, leases_ended=False):
         changes = {f"s/{name}".encode(): value for name, value in changes.items()}
-        at_stake = self.catalog.leases(KEYS, lambda _: [k for k, v in changes.items() if not v])
-        lost = frozenset(at_stake if leases_ended else ())
+        at_stake = self.catalog.at_stake(
+            KEYS, lambda _: {k: v for k, v in changes.items() if not v}
+        )
+        lost = at_stake if leases_ended else {}
         self.catalog.apply(Batch(KEYS, changes, self.service.synced_revision + 1, lost=lost))
 
     def lose(self, *names):
@@ -43,7 +45,7 @@ def test_the_last_loss_brings_back_those_of_the_last_30_s():
     world.wait(20)
     world.lose(3)
     assert world.held == [B, C]
-    assert world.catalog.held_addresses() == {B, C}
+    assert world.catalog.held_addresses().keys() == {B, C}
 
 
 def test_a_hold_ends_at_its_limit():
@@ -122,6 +124,18 @@ def test_an_address_that_another_service_has_taken_is_not_held():
     assert world.held == [C]
 
 
+def test_a_claim_ends_with_its_record():
+    world, other = World(), KeyRange(b"o")
+    world.catalog.add("o", ServiceConfig(prefix="o"))
+    taker = Record(b"o/8", session(A).encode(), 50, lease=8)
+    finish(world.catalog.replace(Snapshot(other, [taker], 50, 1, world.clock.now())))
+    world.lose(1, 2, 3)
+    world.catalog.apply(Batch(other, {taker.key: None}, 51))
+    world.write({1: record(1, A, 1, lease=1)})
+    world.lose(1)
+    assert world.held == [A, B, C]
+
+
 def test_a_hold_outlasts_lists_and_a_restart_but_not_its_limit():
     world = World(hold_lost=60)
     world.lose(1, 2, 3)
@@ -143,4 +157,15 @@ def test_it_takes_over_when_the_hold_after_a_wipe_ends():
         world.clock.run(seconds)
         finish(world.catalog.replace(snapshot(world.catalog, [], cluster=2)))
         world.wait(0)
-        assert (world.held, world.catalog.held_addresses()) == ([A, B, C], {A, B, C})
+        assert (world.held, set(world.catalog.held_addresses())) == ([A, B, C], {A, B, C})
+
+
+def test_a_restart_in_the_middle_of_an_incident_forgets_none():
+    world = World()
+    world.lose(1)
+    saved = world.service.save()
+    world.catalog = catalog_of(world.clock, saved)
+    world.service = world.catalog.service("s")
+    finish(world.catalog.replace(snapshot(world.catalog, saved.records, 5)))
+    world.lose(2, 3)
+    assert world.held == [A, B, C]

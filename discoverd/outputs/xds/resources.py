@@ -85,7 +85,9 @@ def assignment(routes: Routes, name: str) -> bytes:
     ready_only = 0 < routes.ready_count <= len(routes.by_address) / 2
     if encoded := b"".join(routes.render(_endpoints, ready_only)):
         # Without a locality and its weight, gRPC fails every call and sends no NACK.
-        locality = message.endpoints.add(locality={}, load_balancing_weight={"value": 1})
+        # In another locality Envoy takes a host for a new one, so the last one is let back in.
+        where = {"sub_zone": "last"} if routes.ready_count == 1 else {}
+        locality = message.endpoints.add(locality=where, load_balancing_weight={"value": 1})
         locality.MergeFromString(encoded)
     return bytes(message.SerializeToString())
 
