@@ -9,7 +9,8 @@ from discoverd.catalog.service import Cause, Gone, Service, Shared, Update
 from discoverd.catalog.view import View
 from discoverd.catalog.views import Views
 from discoverd.config.filters import NO_FILTER, Filter
-from discoverd.config.schema import Config, ServiceConfig
+from discoverd.config.schema import Config
+from discoverd.config.service import ServiceConfig
 from discoverd.errors import NotFound, quoted, suggest
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
 from discoverd.util.cache import Stopwatch

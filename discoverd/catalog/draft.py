@@ -6,7 +6,7 @@ from itertools import islice
 from discoverd.catalog.members import Members
 from discoverd.catalog.table import Move, Table
 from discoverd.catalog.view import View
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.model import SLICE, Instance, Record, Skip, slices
 
 

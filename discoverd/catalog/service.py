@@ -15,7 +15,7 @@ from discoverd.catalog.lost_leases import Claims, LostLeases, is_ready
 from discoverd.catalog.table import Move, Table
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.model import (
     SLICE,
     Batch,

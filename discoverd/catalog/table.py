@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from discoverd.catalog.members import Members
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.model import Changes, Instance, Kind, Record, Skip
 from discoverd.records.reader import Reader
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.records.document import (
     Parsed,
     fields,

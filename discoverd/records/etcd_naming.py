@@ -1,6 +1,6 @@
 """The record of etcd's own gRPC naming (`client/v3/naming/endpoints`)."""
 
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.records.document import Parsed, labels, load, required, text
 

@@ -1,6 +1,6 @@
 """go-micro's `Service`. Its etcd registry writes one key per node."""
 
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.records.document import Parsed, fields, labels, load, required, text
 

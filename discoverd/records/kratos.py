@@ -1,6 +1,6 @@
 """Kratos's `ServiceInstance`, with one endpoint URL per scheme."""
 
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid, quoted
 from discoverd.records.document import Parsed, labels, load, text, url_address
 

@@ -1,6 +1,6 @@
 """A bare `host:port`, as go-zero writes it."""
 
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.records.document import NO_LABELS, Parsed
 

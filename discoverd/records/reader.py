@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Instance, Kind, Record, Skip
 from discoverd.records import custom, etcd_naming, go_micro, kratos, plain, session

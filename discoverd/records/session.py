@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.records.document import Parsed, flag, labels, loader, required, text
 
 _NULL = Raw(b"null")

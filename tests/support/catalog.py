@@ -1,7 +1,8 @@
 """A catalog with no daemon around it, on a clock that moves only when told."""
 
 from discoverd.catalog.catalog import Catalog
-from discoverd.config.schema import Config, ServiceConfig
+from discoverd.config.schema import Config
+from discoverd.config.service import ServiceConfig
 from discoverd.model import KeyRange, Record, Snapshot
 from discoverd.util.clock import Clock
 from tests.support.etcd import session

@@ -5,7 +5,7 @@ import pytest
 
 from discoverd import daemon
 from discoverd.config.load import Sources
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.records.reader import FORMATS
 from tests.support.daemon import WEB

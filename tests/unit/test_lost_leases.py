@@ -2,7 +2,7 @@
 
 import pytest
 
-from discoverd.config.schema import ServiceConfig
+from discoverd.config.service import ServiceConfig
 from discoverd.model import Batch, KeyRange, Record, Snapshot
 from tests.support.catalog import KEYS, catalog_of, finish, listed, record, snapshot
 from tests.support.etcd import session

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from discoverd.config.schema import Fields, ServiceConfig
+from discoverd.config.service import Fields, ServiceConfig
 from discoverd.model import Instance, Kind, Record, Skip
 from discoverd.records.reader import FORMATS, MAX_BYTES, Reader
 from discoverd.util import address

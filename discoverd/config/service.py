@@ -1,0 +1,68 @@
+"""The settings of one service: which keys it reads, and how."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from discoverd.config.filters import Filter
+from discoverd.errors import Invalid
+from discoverd.model import KeyRange
+from discoverd.util import address
+
+Seconds = Annotated[float, Meta(ge=0)]  # every float is a duration, and may be written "30s"
+
+
+class Fields(Struct, kw_only=True):
+    """Dotted paths into a `custom` record."""
+
+    address: str | None = None
+    host: str | None = None
+    port: str | None = None
+    id: str | None = None
+    version: str | None = None
+    labels: str | None = None
+    draining: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.address) == bool(self.host) or (self.address and self.port):
+            raise Invalid("set either address, or host and port")
+
+
+class ServiceConfig(Struct, kw_only=True):
+    prefix: str | None = None
+    key: str | None = None
+    format: Literal["session", "etcd", "kratos", "go-micro", "plain", "custom"] = "session"
+    scheme: str = "grpc"
+    fields: Fields | None = None
+    min_version: str | None = None
+    version: str | None = None
+    labels: dict[str, str] = {}
+    pick: Literal["all", "oldest"] = "all"
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    overrides: dict[str, str] = {}
+    fallback: list[str] = []
+    hold_lost: Seconds = 600
+    traefik_scheme: Literal["http", "https", "h2c"] = "http"
+
+    def __post_init__(self) -> None:
+        if bool(self.prefix) == bool(self.key):
+            raise Invalid("set exactly one of prefix and key")
+        if (self.format == "custom") != (self.fields is not None):
+            raise Invalid('fields and format = "custom" go together')
+        self.scheme = self.scheme.lower()
+        dialable = address.dialable
+        self.overrides = {dialable(old): dialable(new) for old, new in self.overrides.items()}
+        self.fallback = sorted(set(map(dialable, self.fallback)))
+        self.filter()
+
+    def filter(self) -> Filter:
+        return Filter.of(self.min_version, self.version, self.labels.items())
+
+    @property
+    def lost_lease_limit(self) -> float:
+        """How long instances may outlast their leases. Where the lease is a fence, not at all."""
+        return 0 if self.key or self.pick == "oldest" else self.hold_lost
+
+    @property
+    def key_range(self) -> KeyRange:
+        return KeyRange((self.prefix or self.key or "").encode(), exact=not self.prefix)
