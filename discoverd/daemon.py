@@ -11,7 +11,8 @@ import structlog
 
 from discoverd import __version__
 from discoverd.catalog.catalog import Catalog
-from discoverd.config.load import Sources
+from discoverd.catalog.roster import Remembered
+from discoverd.config.load import Sources, warn_of_unread_variable
 from discoverd.config.schema import Config
 from discoverd.delivery.consumers import Consumers
 from discoverd.delivery.receipts import Receipts
@@ -58,6 +59,7 @@ def check(sources: Sources) -> Config:
 async def serve(sources: Sources) -> None:
     """Serve until SIGTERM or SIGINT."""
     config = check(sources)
+    warn_of_unread_variable(config.etcd.endpoints)
     first = config.state.dir / quote(config.listen.http, safe="")
     owner = f"{socket.gethostname()} {sources.config} {config.etcd.endpoints}"
     with folder.claimed(first, owner) as own:
@@ -70,8 +72,8 @@ class _Daemon:
         self._certificates = _certificates(config)
         self._reload_error: str | None = None
         clock, supervisor = Clock(), tasks.Supervisor()
-        state, started_at = warm_start.load(store, config, clock), clock.now()
-        self._saved = {name: saved for name, (_, saved) in state.services.items()}
+        state, self._remembered = warm_start.load(store, config, clock)
+        started_at = clock.now()
         catalog, router = Catalog(clock, state.last_version), Router(supervisor)
         consumers = Consumers(catalog, router, config)
         self._writer = Writer(catalog)
@@ -132,10 +134,14 @@ class _Daemon:
         log.info("stopped")
 
     async def _configure(self, config: Config) -> None:
-        catalog, saved, self._saved = self._context.catalog, self._saved, {}
+        catalog, remembered, self._remembered = (
+            self._context.catalog,
+            self._remembered,
+            Remembered(),
+        )
         self._config = config
         self._context.consumers.configure(config)
-        await self._writer.configure(config, saved)
+        await self._writer.configure(config, remembered)
         self._mirror.follow(catalog.key_ranges, relist=catalog.unlisted)
 
     async def _reload_on(self, asked: asyncio.Event) -> None:

@@ -20,6 +20,11 @@ groups:
         for: 5m
         annotations:
           summary: "{{ $labels.service }} has bad records; `discoverd explain` lists them"
+      - alert: DiscoverdPatternIncomplete
+        expr: discoverd_pattern_fresh == 0 or discoverd_pattern_passed_over > 0
+        for: 1m
+        annotations:
+          summary: "pattern {{ $labels.pattern }} may be missing services; /status says why"
       - alert: DiscoverdHookFailing
         expr: discoverd_hook_failing == 1
         for: 1m

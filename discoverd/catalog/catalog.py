@@ -1,58 +1,71 @@
-"""All services. It hands each event to those that it concerns, and tells listeners what changed."""
+"""Hands each event to the services that it concerns, and tells listeners what has changed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection
+
+from msgspec.structs import replace
 
 from discoverd.catalog.counter import VersionCounter
-from discoverd.catalog.freshness import Saved, Source
+from discoverd.catalog.freshness import Source
+from discoverd.catalog.hints import Hints
 from discoverd.catalog.lost_leases import Claims
+from discoverd.catalog.pattern import Pattern
+from discoverd.catalog.roster import Found, Remembered, Roster, Steps
 from discoverd.catalog.service import Cause, Gone, Service, Shared, Update
 from discoverd.catalog.view import View
 from discoverd.catalog.views import Views
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import Config
-from discoverd.config.service import ServiceConfig
-from discoverd.errors import NotFound, quoted, suggest
-from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
+from discoverd.errors import Unavailable
+from discoverd.model import Batch, Changes, KeyRange, Lost, Proof, Record, Snapshot
 from discoverd.util.cache import Stopwatch
 from discoverd.util.clock import Clock
 
-# Work that yields between slices. Its caller must not interleave two, nor apply a batch in
-# `configure`.
-Steps = Iterator[None]
+SWEEP_INTERVAL = 60.0
 
 
 class Catalog:
     def __init__(self, clock: Clock, last_version: int = 0) -> None:
         self.clock = clock
-        self.services: dict[str, Service] = {}
         self.versions = VersionCounter(clock, last_version)
         self.views = Views()
         self.stopwatch = Stopwatch(clock.awake)
-        # Every service was known or refused at one time. One that comes later does not undo that.
+        self._claims = Claims(lambda: self.services.values())
+        shared = Shared(clock, self.versions, self.stopwatch, self._claims)
+        self.roster = Roster(shared, self.views, self._tell)
+        self.services = self.roster.services
+        self.hints = Hints(self.roster)
+        # Everything was known or refused at one time. What is configured later does not undo that.
         self.ready = False
-        self._config = Config()
         self._configuring = False
-        self._by_range: dict[KeyRange, list[Service]] = {}
+        self._naming: set[Pattern] = set()  # those whose first list is being made into services
         self._awaited: set[Service] = set()
-        self._claims = Claims(self.services.values)
         self._holding: set[Service] = set()  # those with held records, or ones that may be
         self._listeners: list[Callable[[Update], None]] = []
-        self._expired_through = clock.now()
+        self._pattern_listeners: list[Callable[[], None]] = []
+        self._expired_through = self._swept_at = clock.now()
 
     # Reading
 
     def listen(self, listener: Callable[[Update], None]) -> None:
         self._listeners.append(listener)
 
-    def service(self, name: str) -> Service:
-        if service := self.services.get(name):
-            return service
-        hint = suggest(name, self.services) if self.services else "none is configured"
-        raise NotFound(f"no service {quoted(name)}; {hint}")
+    def listen_to_patterns(self, listener: Callable[[], None]) -> None:
+        """Hear when a pattern's state or problems may differ, and with them `ready`."""
+        self._pattern_listeners.append(listener)
 
-    def view(self, name: str, filter_: Filter = NO_FILTER) -> View:
-        limit = self._config.limits.views
-        return self.views.get(self.service(name), filter_, limit, self.clock.now())
+    def service(self, name: str) -> Service:
+        return self.roster.get(name)
+
+    def view(self, name: str, filter_: Filter = NO_FILTER, waiting: bool = False) -> View:
+        """With `waiting`, also of a service that a pattern may yet find. Subscribe to it at once."""
+        service, limit = self.roster.get(name, waiting), self.roster.config.limits.views
+        return self.views.get(service, filter_, limit, self.clock.now())
+
+    @property
+    def unnamed(self) -> list[Pattern]:
+        """The patterns whose services a consumer may have from an earlier run, and we lack."""
+        patterns = () if self.ready else self.roster.patterns.values()
+        return [each for each in patterns if each.freshness.awaited or each in self._naming]
 
     def listable(self) -> list[Service]:
         """The services for an answer that lists them all, whose readers delete what it leaves out.
@@ -62,76 +75,109 @@ class Catalog:
         known = [service for service in self.services.values() if service.freshness.known]
         missed = [service for service in self._awaited if service.version or not self.ready]
         for service in missed or ([] if known else self.services.values()):
-            service.whole.require(self.clock.now())
+            service.whole.check(self.clock.now())
+        for pattern in self.unnamed or ([] if self.ready else self.roster.patterns.values()):
+            why = pattern.freshness.error or "etcd has not answered yet"
+            raise Unavailable(f"the services of pattern {pattern.name!r} are not known yet: {why}")
         return known
 
     @property
-    def key_ranges(self) -> list[KeyRange]:
-        return list(self._by_range)
+    def key_ranges(self) -> set[KeyRange]:
+        return {*self.roster.by_range, *(p.root for p in self.roster.patterns.values())}
 
     @property
     def unlisted(self) -> set[KeyRange]:
-        services = self.services.values()
-        return {s.config.key_range for s in services if s.freshness.source is not Source.ETCD}
+        """The ranges of which something needs a new list."""
+        patterns, origins = self.roster.patterns.values(), self.roster.origins
+        return {p.root for p in patterns if p.freshness.source is not Source.ETCD} | {
+            origins[each][0].root if each in origins else each.config.key_range
+            for each in self.services.values()
+            if not each.follows_events
+        }
 
-    # Services come and go
-
-    def add(self, name: str, config: ServiceConfig, saved: Saved | None = None) -> None:
-        service = Service(
-            name, config, Shared(self.clock, self.versions, self.stopwatch, self._claims), saved
+    def remember(self) -> Remembered:
+        roster = self.roster
+        return Remembered(
+            {name: saved for name, each in self.services.items() if (saved := each.save())},
+            {name: saved for name, each in roster.patterns.items() if (saved := each.save())},
+            {
+                s.name: Found(p.name, segment, roster.idle_for(s))
+                for s, (p, segment) in roster.origins.items()
+            },
         )
-        self.services[name] = service
-        self._index(service)
-        self._tell(Update(service, Cause.ADDED, {}))
 
-    def remove(self, name: str) -> None:
-        service = self.services.pop(name)
-        self._unindex(service)
-        update = service.close()
-        self.views.drop_all(service)
-        self._tell(update)
+    # Settings
 
-    def configure(self, config: Config, saved: Mapping[str, Saved]) -> Steps:
-        self._config, self._configuring = config, True
-        for name in self.services.keys() - config.services.keys():
-            self.remove(name)
-        for name, settings in config.services.items():
-            if (service := self.services.get(name)) is None:
-                self.add(name, settings, saved.get(name))
-            elif settings != service.config:
-                self._unindex(service)
-                self._by_range.setdefault(settings.key_range, []).append(service)
-                self._tell((yield from service.reconfigure(settings)))
+    def configure(self, config: Config, remembered: Remembered) -> Steps:
+        """No batch may be applied before it has ended."""
+        self._configuring = True
+        yield from self.roster.configure(config, remembered)
         self._configuring = False
-        self._check_ready()
+        self._tell_of_patterns()
 
     # etcd's events
 
-    def at_stake(self, key_range: KeyRange, gone: Gone) -> dict[bytes, Record]:
-        """For an event that is on its way: the records whose leases etcd must be asked about."""
-        services = self._reading([key_range])
-        return {key: last for each in services for key, last in each.at_stake(gone).items()}
+    def at_stake(self, key_range: KeyRange, deleted: Changes) -> dict[bytes, Record]:
+        """For a batch that is on its way: the records whose leases etcd must be asked about."""
+        parts = [(service, deleted) for service in self.roster.by_range.get(key_range, ())]
+        for pattern in self._patterns([key_range]):
+            divided = pattern.divide(deleted.items()).items()
+            parts += [(pattern.services[s], part) for s, part in divided if s in pattern.services]
+        return {key: last for each, part in parts for key, last in each.at_stake(part).items()}
+
+    def unlisted_at_stake(self, key_range: KeyRange, gone: Gone) -> dict[bytes, Record]:
+        """The same for a list."""
+        found = (each.unlisted_at_stake(gone) for each in self._reading([key_range]))
+        return {key: last for records in found for key, last in records.items()}
 
     def replace(self, snapshot: Snapshot) -> Steps:
-        for service in self._reading([snapshot.key_range]):
-            self._tell((yield from service.replace(snapshot, self._config.etcd.hold)))
+        hold = self.roster.config.etcd.hold
+        for service in self.roster.by_range.get(snapshot.key_range, ()):
+            self._tell((yield from service.replace(snapshot, hold)))
+        for pattern in self._patterns([snapshot.key_range]):
+            parts: dict[str, list[Record]] = {}
+            yield from pattern.divide_list(snapshot, parts)
+            lost = pattern.divide(snapshot.lost.items())
+            for segment, service in list(pattern.services.items()):
+                part = replace(snapshot, records=parts.get(segment, []), lost=lost.get(segment, {}))
+                self._tell((yield from service.replace(part, hold)))
+                yield
+            if not pattern.freshness.known:
+                self._naming.add(pattern)
+            pattern.listed(snapshot, parts)
+            for segment in list(pattern.unclaimed):
+                yield from self.roster.claim(pattern, segment, starting=not self.ready)
+            self._naming.discard(pattern)
+            self._tell_of_patterns()
 
     def apply(self, batch: Batch) -> None:
-        for service in self._by_range.get(batch.key_range, ()):
-            # Else it has just been configured, and its list is on its way.
-            if service.freshness.source is Source.ETCD:
+        for service in self.roster.by_range.get(batch.key_range, ()):
+            if service.follows_events:
                 self._tell(service.apply(batch))
+        for pattern in self._patterns([batch.key_range]) if self.roster.patterns else ():
+            for segment, changes in pattern.apply(batch).items():
+                if (found := pattern.services.get(segment)) is None:
+                    list(self.roster.claim(pattern, segment))
+                    self._tell_of_patterns()
+                elif found.follows_events:
+                    lost = {key: last for key, last in batch.lost.items() if key in changes}
+                    self._tell(found.apply(replace(batch, changes=changes, lost=lost)))
 
     def prove(self, proof: Proof) -> None:
+        for pattern in self._patterns(proof.key_ranges):
+            pattern.prove(proof)
         for service in self._reading(proof.key_ranges):
             if (update := service.prove(proof)).views:
                 self._tell(update)
 
     def lose(self, lost: Lost) -> None:
         self.ready = self.ready and not lost.disowned
+        for pattern in self._patterns(lost.key_ranges):
+            pattern.lose(lost)
         for service in self._reading(lost.key_ranges):
             if (update := service.lose(lost)).views:
                 self._tell(update)
+        self._tell_of_patterns()
 
     # The passing of time
 
@@ -140,6 +186,7 @@ class Catalog:
         since, now = self._expired_through, self.clock.now()
         self._expired_through = now
         self.views.drop_idle(now)
+        self.roster.drop_unexpected()
         for service in self.services.values():
             if since < service.freshness.fresh_until <= now:
                 self._tell(service.flip())
@@ -168,39 +215,50 @@ class Catalog:
         for service in [each for each in self._awaited if each.has_stand_in]:
             if service.freshness.stand_in_at <= now:
                 self._tell((yield from service.stand_in()))
+        if [pattern for pattern in self.roster.patterns.values() if pattern.stand_in()]:
+            self._tell_of_patterns()
 
-    def _reading(self, key_ranges: Iterable[KeyRange]) -> list[Service]:
-        return [service for each in key_ranges for service in self._by_range.get(each, ())]
+    def sweep(self) -> Steps:
+        """Forget the services that have long been empty, and let in those that lacked room."""
+        if (now := self.clock.now()) >= self._swept_at + SWEEP_INTERVAL:
+            self._swept_at = now
+            self.roster.forget_idle()
+            yield from self.roster.claim_all()
+            self._tell_of_patterns()
 
-    def _index(self, service: Service) -> None:
-        self._by_range.setdefault(service.config.key_range, []).append(service)
+    def _patterns(self, key_ranges: Collection[KeyRange]) -> list[Pattern]:
+        patterns = self.roster.patterns.values()
+        return [pattern for pattern in patterns if pattern.root in key_ranges]
 
-    def _unindex(self, service: Service) -> None:
-        self._by_range[key_range := service.config.key_range].remove(service)
-        if not self._by_range[key_range]:
-            del self._by_range[key_range]
+    def _reading(self, key_ranges: Collection[KeyRange]) -> list[Service]:
+        configured = [s for each in key_ranges for s in self.roster.by_range.get(each, ())]
+        return configured + [s for p in self._patterns(key_ranges) for s in p.services.values()]
 
     def _tell(self, update: Update) -> None:
-        service, table = update.service, update.service.table
-        if update.cause is Cause.REMOVED:
+        service, cause = update.service, update.cause
+        if cause is Cause.REMOVED:
             self._holding.discard(service)
-        elif table.held or not service.lost_leases.idle:
+        elif service.table.held or not service.lost_leases.idle:
             self._holding.add(service)
-        if self._holding and update.cause is not Cause.FRESHNESS:
-            written = (
-                [move[0] for move in update.moves]
-                if update.cause is Cause.WRITTEN
-                else table.records
-            )
-            self._claims.note(service, written)
-        if update.cause is not Cause.WRITTEN:
-            awaited = service.freshness.awaited and update.cause is not Cause.REMOVED
+        if self._holding and cause is not Cause.FRESHNESS:
+            moved = [key for key, _, _ in update.moves]
+            self._claims.note(service, moved if cause is Cause.WRITTEN else service.table.records)
+        if cause is not Cause.WRITTEN:
+            awaited = service.freshness.awaited and cause is not Cause.REMOVED
             (self._awaited.add if awaited else self._awaited.discard)(service)
             self._check_ready()
         for listener in self._listeners:
             listener(update)
 
+    def _tell_of_patterns(self) -> None:
+        self._check_ready()
+        for listener in self._pattern_listeners:
+            listener()
+
     def _check_ready(self) -> None:
-        if not (self.ready or self._awaited or self._configuring):
-            services = self.services.values()
-            self.ready = not services or any(service.freshness.known for service in services)
+        if not (self.ready or self._awaited or self._configuring or self.unnamed):
+            parts: list[Service | Pattern] = [
+                *self.roster.patterns.values(),
+                *self.services.values(),
+            ]
+            self.ready = not parts or any(each.freshness.known for each in parts)

@@ -83,6 +83,9 @@ class Service:
         self.narrowed: dict[Filter, View] = {}
         self.departures = Departures()
         self.lost_leases = LostLeases(self._claims, self.table, saved)
+        self.had_keys_at = self._clock.now()  # as of the last change
+        self.remembered = False  # a pattern found it in an earlier run
+        self._moved = False  # it comes from another watch now, whose list is on its way
         self.version = 0
         self.synced_revision = 0
         self._saved = saved  # until it is served, or etcd has answered
@@ -90,6 +93,11 @@ class Service:
     @property
     def views(self) -> list[View]:
         return [self.whole, *self.narrowed.values()]
+
+    @property
+    def follows_events(self) -> bool:
+        """Otherwise it has just been configured, and its list is on its way."""
+        return self.freshness.source is Source.ETCD and not self._moved
 
     def add_view(self, filter_: Filter) -> View:
         view = self.narrowed[filter_] = View(self, filter_, self._stopwatch)
@@ -119,14 +127,17 @@ class Service:
 
     # etcd's events
 
-    def at_stake(self, gone: Gone) -> dict[bytes, Record]:
+    def at_stake(self, deleted: Changes) -> dict[bytes, Record]:
         """The departed records that would count for a hold, if their leases have ended."""
         limit, saved = self.config.lost_lease_limit, self._saved
         if not limit or (saved and saved.proved_at + limit < self._clock.now()):
             return {}
         known, read = self._last_known(), self.table.reader.read
-        last = (record or known.get(key) for key, record in gone(known).items())
+        last = (record or known.get(key) for key, record in deleted.items())
         return {r.key: r for r in last if r and r.lease and not r.held and is_ready(read(r))}
+
+    def unlisted_at_stake(self, gone: Gone) -> dict[bytes, Record]:
+        return self.at_stake(deleted) if (deleted := gone(self._last_known())) else {}
 
     def apply(self, batch: Batch) -> Update:
         self.freshness = self.freshness.advanced(batch.revision)
@@ -160,7 +171,7 @@ class Service:
                 self._hold(draft.table, [*draft.table.records, *self.lost_leases.held], lost)
             yield from draft.compare(self.narrowed.values())
         flip = self._become(self.freshness.listed(snapshot, self._clock.now(), hold))
-        self._saved = None
+        self._saved, self._moved = None, False
         if draft:
             update = self._install(draft, snapshot.revision)
         else:
@@ -169,7 +180,7 @@ class Service:
         return update._replace(cause=cause, views={**flip.views, **update.views})
 
     def prove(self, proof: Proof) -> Update:
-        return self._become(self.freshness.proved(proof))
+        return self._become(self.freshness if self._moved else self.freshness.proved(proof))
 
     def lose(self, lost: Lost) -> Update:
         # Streams that are left without a set end once there is a reason to give.
@@ -213,8 +224,17 @@ class Service:
 
     # Settings
 
-    def reconfigure(self, config: ServiceConfig) -> Work:
+    def begin(self, config: ServiceConfig) -> None:
+        """Consumers have been waiting for this name, and now there is such a service."""
+        self.config, self.table, self.added_at = config, Table(config), self._clock.awake()
+        self.freshness = Freshness.start(self._clock.now())
+
+    def recall(self, idle: float) -> None:
+        self.remembered, self.had_keys_at = True, self._clock.now() - idle
+
+    def reconfigure(self, config: ServiceConfig, moved: bool) -> Work:
         before, self.config = self.config, config
+        self._moved |= moved
         if before.key_range != config.key_range or self.freshness.source is Source.FALLBACK:
             return self.forget()
         self.lost_leases.end_by(self._clock.now() + config.lost_lease_limit)
@@ -256,7 +276,7 @@ class Service:
         return table.apply(self.lost_leases.vanished(table, lost if limit else [], limit, now))
 
     def _apply(self, changes: Changes, revision: int, lost: Collection[Record]) -> Update:
-        table = self.table
+        table, self.had_keys_at = self.table, self._clock.now()
         before = {key: table.skipped.get(key) for key in changes}
         moves = table.apply(changes)
         if lost or not self.lost_leases.idle:
@@ -270,6 +290,8 @@ class Service:
         return Update(self, Cause.WRITTEN, self._publish(keys, moves, revision), moves, skipped)
 
     def _install(self, draft: Draft, revision: int) -> Update:
+        if self.table.records or draft.table.records:
+            self.had_keys_at = self._clock.now()
         self.table = draft.table
         self.whole.swap(draft.table.members)
         for view in self.narrowed.values():

@@ -1,5 +1,6 @@
 """A service's address set as one filter sees it."""
 
+import math
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -34,7 +35,7 @@ class View:
         self.digest = ""  # empty while the set is unknown
         self.revision = 0
         self.changed_at = 0  # the version counter's reading when the digest last changed
-        self.used_at = 0.0
+        self.used_at = -math.inf
         self.closed = False  # evicted, or its service is no longer configured
         self.cache = Cache(stopwatch)  # emptied at each publication
         self._check = filter_.checker()
@@ -43,8 +44,15 @@ class View:
 
     def require(self, now: float, max_stale: float | None = None) -> bool:
         """Raise unless there is a set that the caller accepts. Return whether it is stale."""
-        freshness, self.used_at = self.service.freshness, now
-        if now < freshness.fresh_until and self.digest:
+        self.used_at = now
+        if now < self.service.freshness.fresh_until and self.digest:
+            return False
+        return self.check(now, max_stale)
+
+    def check(self, now: float, max_stale: float | None = None) -> bool:
+        """The same, for a reader that takes every service and so does not keep this one alive."""
+        freshness = self.service.freshness
+        if freshness.is_fresh(now) and self.digest:
             return False
         name, why = self.service.name, freshness.error or "etcd has not confirmed it"
         if self.closed:

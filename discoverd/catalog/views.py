@@ -31,6 +31,9 @@ class Views:
     def unpin(self, view: View) -> None:
         self._pinned.discard(view)
 
+    def is_pinned(self, service: Service) -> bool:
+        return not self._pinned.isdisjoint(service.views)
+
     def drop_idle(self, now: float) -> None:
         for view in self._narrowed.keys() - self._pinned:
             if now - view.used_at > IDLE:

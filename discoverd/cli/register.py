@@ -53,6 +53,7 @@ def register(
     import asyncio
 
     from discoverd.config.filters import parse_label
+    from discoverd.config.load import warn_of_unread_variable
     from discoverd.config.schema import EtcdConfig
     from discoverd.register import Registration
     from discoverd.register.supervisor import supervise
@@ -64,12 +65,13 @@ def register(
     access = take_etcd_credentials(options)
     daemon = {name: options.pop(name) for name in list(options) if name.endswith("_file")}
     registration = Registration(
-        etcd=EtcdConfig(endpoints=[etcd], **access),
+        etcd=(config := EtcdConfig(endpoints=[etcd], **access)),
         labels=dict(map(parse_label, label)),
         url=Api(url, **daemon) if url else None,
         **options,
     )
     logs.configure()
+    warn_of_unread_variable(config.endpoints)
     raise SystemExit(asyncio.run(supervise(registration, command, proxied)))
 
 

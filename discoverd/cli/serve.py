@@ -26,7 +26,8 @@ _sources = together(
     setting("--etcd", "etcd's endpoints. [default: 127.0.0.1:2379]", metavar="HOST:PORT[,...]"),
     etcd_credentials,
     setting("--service", "A service to publish. Repeatable.", multiple=True, metavar="NAME=PREFIX"),
-    setting("--min-version", "The lowest version for the services of --service.", metavar="V"),
+    setting("--pattern", "Such as 'svc/{service}/'. Repeatable.", multiple=True, metavar="PREFIX"),
+    setting("--min-version", "The lowest version for --service and --pattern.", metavar="V"),
     _http,
     _grpc,
     setting("--dns", "DNS address. Off unless set.", metavar="ADDR"),
@@ -77,9 +78,16 @@ def serve(log_level: str, **flags: Any) -> None:
 def check(**flags: Any) -> None:
     """Validate a config and the files it names, without starting."""
     from discoverd import daemon
+    from discoverd.config.load import warn_of_unread_variable
+    from discoverd.outputs.hooks.runner import check_surroundings
+    from discoverd.util import logs
 
-    config = daemon.check(_sources_of(flags))
-    click.echo(f"ok: {len(config.services)} service(s), {len(config.hooks)} hook(s)")
+    config = daemon.check(sources := _sources_of(flags))
+    check_surroundings(config.hooks, sources.folder)
+    logs.configure()
+    warn_of_unread_variable(config.etcd.endpoints)
+    patterns = f"{len(config.patterns)} pattern(s), " if config.patterns else ""
+    click.echo(f"ok: {len(config.services)} service(s), {patterns}{len(config.hooks)} hook(s)")
 
 
 @click.command()

@@ -30,6 +30,18 @@ def status(now: dict[str, Any]) -> None:
         ),
     )
     _table(
+        ["pattern", "state", "services", "note"],
+        (
+            [
+                name,
+                p["state"],
+                p["services"],
+                "; ".join(filter(None, [p["error"], p.get("hint"), *p["problems"]])),
+            ]
+            for name, p in now["patterns"].items()
+        ),
+    )
+    _table(
         ["consumer", "kind", "state", "services"],
         (
             [c["name"], c["kind"], "current" if c["current"] else "behind", ",".join(c["services"])]
@@ -99,6 +111,7 @@ def _note(service: dict[str, Any]) -> str:
         f"{age:.0f} s old" if service["stale"] and (age := service.get("age_seconds")) else None,
         f"{service['held']} held" if service.get("held") else None,
         service.get("error"),
+        service.get("hint"),
     ]
     return "; ".join(filter(None, notes))
 

@@ -1,13 +1,17 @@
 """Reads the config file and lays the command line's settings over it."""
 
+import os
 import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import structlog
+
 from discoverd.config.convert import convert, fold
-from discoverd.config.schema import Config
+from discoverd.config.schema import Config, EtcdConfig
 from discoverd.errors import Invalid, quoted
 from discoverd.util import files
 
@@ -23,6 +27,7 @@ class Sources:
     etcd: str | None = None
     etcd_credentials: dict[str, str | Path | None] = field(default_factory=dict)
     service: tuple[str, ...] = ()
+    pattern: tuple[str, ...] = ()
     min_version: str | None = None
     http: str | None = None
     grpc: str | None = None
@@ -34,8 +39,10 @@ class Sources:
     def load(self) -> Config:
         table = _parse(self.config) if self.config else {}
         # None is a valid number of services, but a blank file was more likely cut off.
-        if not (table or self.service):
-            raise Invalid("no services: add a [services.NAME] table or --service NAME=PREFIX")
+        if not (table or self.service or self.pattern):
+            raise Invalid(
+                "no services: give --service NAME=PREFIX, --pattern, or a config such as `discoverd scan` prints"
+            )
         flags = {
             ("etcd", "endpoints"): self.etcd,
             **{("etcd", name): value for name, value in self.etcd_credentials.items()},
@@ -52,6 +59,8 @@ class Sources:
             if value is not None:
                 _set(_section(table, section), name, value)
         self._add_services(_section(table, "services"))
+        self._add_patterns(_section(table, "patterns"))
+        _refuse_dotted_names(table)
         return convert(table, Config, self.folder)
 
     @property
@@ -60,8 +69,8 @@ class Sources:
         return self.config.absolute().parent if self.config else Path.cwd()
 
     def _add_services(self, services: dict[str, Any]) -> None:
-        if self.min_version is not None and not self.service:
-            raise Invalid("--min-version applies to the services of --service, and there are none")
+        if self.min_version is not None and not (self.service or self.pattern):
+            raise Invalid("--min-version applies to --service and --pattern, and there are none")
         given = set()
         for text in (part for each in self.service for part in _COMMA.split(each.strip(" ,"))):
             name, _, prefix = (part.strip() for part in text.partition("="))
@@ -76,6 +85,43 @@ class Sources:
                 if self.min_version is not None:
                     _set(service, "min_version", self.min_version, replacing="version")
 
+    def _add_patterns(self, patterns: dict[str, Any]) -> None:
+        floor = {} if self.min_version is None else {"min_version": self.min_version}
+        for prefix in (part.strip() for each in self.pattern for part in each.split(",")):
+            if prefix:  # named after itself, so that saved state finds it again
+                patterns["-".join(re.findall(r"[a-zA-Z0-9]+", prefix))[:62]] = {
+                    "prefix": prefix,
+                    **floor,
+                }
+
+
+def warn_of_unread_variable(endpoints: list[str]) -> None:
+    if os.environ.get("ETCDCTL_ENDPOINTS") and endpoints == EtcdConfig().endpoints:
+        structlog.get_logger().warning(
+            "ETCDCTL_ENDPOINTS is not read: use --etcd or DISCOVERD_ETCD", endpoint=endpoints[0]
+        )
+
+
+def _refuse_dotted_names(table: dict[str, Any]) -> None:
+    """TOML reads `[services.auth.rpc]` as a table `rpc` inside the service `auth`."""
+    for section in ("services", "patterns", "hooks"):
+        for name, inner in _section(table, section).items():
+            parts = [name]
+            while isinstance(inner, dict) and (
+                deeper := [k for k, v in inner.items() if _is_entry(k, v)]
+            ):
+                parts, inner = [*parts, deeper[0]], inner[deeper[0]]
+            if len(parts) > 1:
+                dotted = ".".join(parts)
+                raise Invalid(f'a name with a dot needs quotes: write [{section}."{dotted}"]')
+
+
+def _is_entry(key: str, value: object) -> bool:
+    """Whether it is a table that holds, at some depth, what every service or hook must have."""
+    if not isinstance(value, dict) or fold(key) in ("labels", "fields", "overrides"):
+        return False
+    return any(fold(k) in ("prefix", "key", "service") or _is_entry(k, v) for k, v in value.items())
+
 
 def _parse(path: Path) -> dict[str, Any]:
     text = files.read_text(path)
@@ -85,7 +131,17 @@ def _parse(path: Path) -> dict[str, Any]:
         # Numbers keep their text: `min_version = 2.10` is not 2.1.
         return tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"{path} is not valid TOML: {error}") from None
+        raise Invalid(f"{path} is not valid TOML: {error}{_unseen(text, str(error))}") from None
+
+
+def _unseen(text: str, error: str) -> str:
+    """Name the character at fault if it only looks like a space or a quote, as pasted ones can."""
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if found and not found.isascii():
+            name = unicodedata.name(found, "character").lower()
+            return f": that is a {name} (U+{ord(found):04X}); type it again as plain ASCII"
+    return ""
 
 
 def _section(table: dict[str, Any], name: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Annotated
 import platformdirs
 from msgspec import Meta, Struct, field
 
+from discoverd.config.pattern import NAME_RULE, PatternConfig, is_name, refuse_wildcard
 from discoverd.config.service import Seconds, ServiceConfig
 from discoverd.errors import Invalid, quoted, suggest
 from discoverd.util import address
@@ -17,8 +18,7 @@ Period = Annotated[float, Meta(ge=0.1)]
 Count = Annotated[int, Meta(ge=1)]
 Command = tuple[str, ...]  # the one kind of text that is taken exactly as written
 
-# Names go into URLs, DNS names, xDS resources and file names as they are.
-_NAME = re.compile(r"(?=.{1,128}\Z)\w[\w-]{0,61}(\.[\w-]{1,62})*", re.ASCII)
+EVERY_SERVICE = "*"
 
 
 class EtcdConfig(Struct, kw_only=True):
@@ -125,6 +125,7 @@ class DrainConfig(Struct, kw_only=True):
 class Limits(Struct, kw_only=True):
     views: Count = 256
     watchers: Count = 10_000
+    services: Count = 20_000
 
 
 class Config(Struct, kw_only=True):
@@ -134,19 +135,20 @@ class Config(Struct, kw_only=True):
     drain: DrainConfig = field(default_factory=DrainConfig)
     limits: Limits = field(default_factory=Limits)
     services: dict[str, ServiceConfig] = {}
+    patterns: dict[str, PatternConfig] = {}
     hooks: dict[str, HookConfig] = {}
 
     def __post_init__(self) -> None:
-        for name in (*self.services, *self.hooks):
-            if not _NAME.fullmatch(name):
-                raise Invalid(
-                    f"name {quoted(name)} may hold only letters, digits, '_', '-' and '.', "
-                    "62 at most between dots"
-                )
+        for name in (*self.services, *self.patterns, *self.hooks):
+            if not is_name(name):
+                raise Invalid(f"name {quoted(name)} {NAME_RULE}")
+        for name, service in self.services.items():
+            refuse_wildcard(name, service)
         _distinct([name.lower() for name in self.services], "services differ only in case")
         _distinct([str(h.path) for h in self.hooks.values() if h.path], "hooks write one file")
         for name, hook in self.hooks.items():
-            if hook.service not in self.services:
+            may_be_found = any(each.segment_of(hook.service) for each in self.patterns.values())
+            if not (hook.service in self.services or hook.service == EVERY_SERVICE or may_be_found):
                 raise Invalid(
                     f"hooks.{name}: no service {quoted(hook.service)}; "
                     + suggest(hook.service, self.services)

@@ -76,6 +76,11 @@ class Subscription:
             return 0
         return self._checked if acknowledged.number >= self._newest else acknowledged.version
 
+    @property
+    def is_current(self) -> bool:
+        has = self.has
+        return self._acknowledged is not None and all(has >= v.changed_at for v in self.views)
+
     def rename(self, name: str) -> None:
         self.name = name
 
@@ -181,18 +186,23 @@ class Fanout:
         self.subscriptions: set[Subscription] = set()
         self._catalog = catalog
         self._by_view: dict[View, set[Subscription]] = {}
+        self._of_every_service: set[Subscription] = set()
         self._ended = False
         catalog.listen(self._updated)
+        catalog.listen_to_patterns(self._services_changed)
         router.listen(self._rerouted)
 
     def open(self, kind: Kind, name: str) -> Subscription:
         self.subscriptions.add(subscription := Subscription(self, self._catalog, kind, name))
+        if kind.every_service:
+            self._of_every_service.add(subscription)
         if self._ended:
             subscription.end()
         return subscription
 
     def close(self, subscription: Subscription) -> None:
         self.subscriptions.remove(subscription)
+        self._of_every_service.discard(subscription)
         self.detach(subscription)
         if subscription.kind.lingers and subscription.views:
             self._departed(subscription)
@@ -222,9 +232,11 @@ class Fanout:
             for subscription in self._by_view.get(view, ()):
                 subscription.mark(view, keys)
         if update.cause in (Cause.ADDED, Cause.REMOVED):
-            for subscription in self.subscriptions:
-                if subscription.kind.every_service:
-                    subscription.mark_services()
+            self._services_changed()
+
+    def _services_changed(self) -> None:
+        for subscription in self._of_every_service:
+            subscription.mark_services()
 
     def _rerouted(self, view: View) -> None:
         for subscription in self._by_view.get(view, ()):

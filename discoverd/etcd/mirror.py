@@ -10,7 +10,7 @@ import structlog
 
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error
-from discoverd.etcd import leases
+from discoverd.etcd import leases, nearby
 from discoverd.etcd.audit import Diverged
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.endpoints import Endpoints
@@ -39,6 +39,8 @@ class Sink(Protocol):
     def prove(self, proof: Proof) -> None: ...
     def lose(self, lost: Lost) -> None: ...
     def expect_lists(self, within: float) -> None: ...
+    def empty_ranges(self) -> set[KeyRange]: ...
+    def found_nearby(self, empty: KeyRange, near: KeyRange) -> None: ...
     # The last records of the departed keys of which it matters how they went.
     def at_stake(self, batch: Batch) -> dict[bytes, Record]: ...
     def unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, Record]: ...
@@ -123,6 +125,9 @@ class Mirror:
             supervisor.spawn(self._keep_groups(connection, prover, supervisor))
             supervisor.spawn(prover.run(lambda: self._listing > 0))
             supervisor.spawn(self._endpoints.survey(key))
+            supervisor.spawn(
+                nearby.keep_looking(connection, self._sink.empty_ranges, self._sink.found_nearby)
+            )
             if self._config.learn_members:
                 supervisor.spawn(self._learn_members(connection))
             await supervisor.failure()

@@ -24,7 +24,9 @@ class Changes:
         self._recent: deque[tuple[str, int, int, Sequence[Move] | None]] = deque(maxlen=50)
         self._last_version = 0
         self._held: dict[str, int] = {}  # by service, for lost leases
+        self._roster, self._problems = catalog.roster, set[tuple[str, str]]()
         catalog.listen(self._note)
+        catalog.listen_to_patterns(self._log_problems)
 
     def status(self) -> list[Change]:
         return [
@@ -50,6 +52,13 @@ class Changes:
             self._log_holds(service)
         if update.skipped:
             _log_skipped(update)
+
+    def _log_problems(self) -> None:
+        patterns = self._roster.patterns.values()
+        problems = {(each.name, why) for each in patterns for why in each.problems.values()}
+        for pattern, why in islice(problems - self._problems, 2 * BURST):
+            log.warning("a pattern passes over keys", pattern=pattern, reason=why)
+        self._problems = problems
 
     def _log_holds(self, service: Service) -> None:
         before, held = self._held.pop(service.name, 0), len(service.lost_leases.held)

@@ -67,7 +67,8 @@ class Pacer:
             yield
         finally:
             self._paused = False
-            self._delayed.set()
+            if self._pending:
+                self._delayed.set()
 
     async def run(self) -> None:
         """Publish what was delayed."""

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import filterfalse
 
-from discoverd.catalog.catalog import Catalog, Steps
-from discoverd.catalog.freshness import COLD_WAIT, Saved
+import structlog
+
+from discoverd.catalog.catalog import Catalog
+from discoverd.catalog.freshness import COLD_WAIT
+from discoverd.catalog.roster import Remembered, Steps
 from discoverd.config.schema import Config
 from discoverd.ingest.pacer import Pacer
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
@@ -14,6 +17,8 @@ from discoverd.util.tasks import race, wait_for_event
 
 TICK = 0.25
 TURN = 0.005  # long work lets others run this often
+
+log = structlog.get_logger()
 
 
 class Writer:
@@ -26,10 +31,10 @@ class Writer:
         # Work that spans turns of the loop takes this, so that no two steps interleave.
         self._writing = asyncio.Lock()
 
-    async def configure(self, config: Config, saved: Mapping[str, Saved] | None = None) -> None:
+    async def configure(self, config: Config, remembered: Remembered) -> None:
         async with self._writing:
             with self._pacer.paused():  # the watches go on while services are rebuilt
-                await self._finish(self._catalog.configure(config, saved or {}))
+                await self._finish(self._catalog.configure(config, remembered))
 
     async def replace(self, snapshot: Snapshot) -> None:
         async with self._writing:
@@ -49,11 +54,11 @@ class Writer:
     def at_stake(self, batch: Batch) -> dict[bytes, Record]:
         pending = self._pacer.pending(batch.key_range)
         deleted = {key: last or pending.get(key) for key, last in batch.deleted.items()}
-        return self._catalog.at_stake(batch.key_range, lambda _known: deleted)
+        return self._catalog.at_stake(batch.key_range, deleted)
 
     def unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, Record]:
         pending = self._pacer.pending(keys)
-        return self._catalog.at_stake(
+        return self._catalog.unlisted_at_stake(
             keys,
             lambda known: {
                 key: pending.get(key) for key in filterfalse(listed.__contains__, known)
@@ -63,6 +68,17 @@ class Writer:
     def unreachable(self, address: str) -> None:
         self._catalog.unreachable(address)
         self._releasable.set()
+
+    def empty_ranges(self) -> set[KeyRange]:
+        return self._catalog.hints.unexplained()
+
+    def found_nearby(self, empty: KeyRange, near: KeyRange) -> None:
+        self._catalog.hints.note(empty, near)
+        log.warning(
+            "a prefix has no key, but a similar one has",
+            prefix=empty.start.decode(),
+            similar=near.start.decode(),
+        )
 
     def expect_lists(self, within: float) -> None:
         """etcd answers, so it gets more time before saved state or the fallback is served."""
@@ -82,6 +98,8 @@ class Writer:
             async with self._writing:
                 self._pacer.flush()
                 self._catalog.release_held()
+                with self._pacer.paused():
+                    await self._finish(self._catalog.sweep())
                 if self._time() >= self._expecting_until:
                     await self._finish(self._catalog.stand_in())
 

@@ -1,15 +1,18 @@
 """Saves each service's raw records, and offers them to the next run."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 
 import structlog
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.freshness import Saved
+from discoverd.catalog.roster import Found, Remembered
 from discoverd.config.schema import Config
+from discoverd.config.service import ServiceConfig
 from discoverd.model import KeyRange
 from discoverd.state.store import Store
 from discoverd.util.clock import Clock
@@ -21,6 +24,8 @@ LISTING = 2.0  # while services are still being listed, saving would only slow t
 REFRESH = 30.0  # an unchanged state is saved again this often, to record that it was still fresh
 CLOCK_SLACK = 60.0  # state from further in the future than this has an age that nobody knows
 
+_NEVER = Saved([], 0, 0, 0, -math.inf, 0)
+
 log = structlog.get_logger()
 
 
@@ -29,25 +34,47 @@ class State(Struct):
     last_version: int
     services: dict[str, tuple[KeyRange, Saved]]
     cluster: int = 0  # the id that a majority of those endpoints gave
+    patterns: dict[str, tuple[KeyRange, Saved]] = {}
+    found: dict[str, Found] = {}
 
 
-def load(store: Store, config: Config, clock: Clock) -> State:
-    """The last run's state, less what does not fit this config, with times by `clock`."""
-    endpoints = sorted(config.etcd.endpoints)
+Stored = dict[str, tuple[KeyRange, Saved]]
+
+
+def load(store: Store, config: Config, clock: Clock) -> tuple[State, Remembered]:
+    """The last run's state, and what of it fits this config, with times by `clock`."""
+    endpoints, unix = sorted(config.etcd.endpoints), clock.unix()
     state = store.load(FILE, State) or State(endpoints, 0, {})
-    usable, unix = {}, clock.unix()
-    for name, (key_range, saved) in state.services.items():
-        if name not in config.services:
-            continue
-        if (state.endpoints, key_range) != (endpoints, config.services[name].key_range):
-            log.info("saved state ignored", service=name, reason="other endpoints or prefix")
-        elif not -CLOCK_SLACK < unix - saved.proved_at < config.state.max_age:
-            log.info("saved state ignored", service=name, reason="older than state.max_age")
-        else:
-            saved.proved_at = min(saved.proved_at, unix)
-            usable[name] = key_range, _shift(saved, clock.now() - unix)
-    cluster = state.cluster if state.endpoints == endpoints else 0
-    return State(endpoints, state.last_version, usable, cluster)
+    if state.endpoints != endpoints:
+        log.info("saved state ignored", reason="other endpoints")
+        state = State(endpoints, state.last_version, {})
+
+    def usable(stored: Stored, wanted: Mapping[str, ServiceConfig]) -> dict[str, Saved]:
+        result = {}
+        for name in stored.keys() & wanted.keys():
+            key_range, saved = stored[name]
+            if key_range != wanted[name].key_range:
+                log.info("saved state ignored", name=name, reason="another prefix")
+            elif not -CLOCK_SLACK < unix - saved.proved_at < config.state.max_age:
+                log.info("saved state ignored", name=name, reason="older than state.max_age")
+            else:
+                saved.proved_at = min(saved.proved_at, unix)
+                result[name] = _shift(saved, clock.now() - unix)
+        return result
+
+    # Names outlast max_age, so that an empty service does not turn into a missing one.
+    configured = {name.lower() for name in config.services}
+    found = {
+        name: each
+        for name, each in state.found.items()
+        if (pattern := config.patterns.get(each.pattern))
+        and pattern.name_of(each.segment) == name
+        and pattern.key_range == state.patterns.get(each.pattern, [None])[0]
+        and name.lower() not in configured
+    }
+    settings = {n: config.patterns[f.pattern].service(f.segment) for n, f in found.items()}
+    services = usable(state.services, settings | config.services)
+    return state, Remembered(services, usable(state.patterns, config.patterns), found)
 
 
 class Saver:
@@ -58,6 +85,7 @@ class Saver:
         self._endpoints = sorted(config.etcd.endpoints)
         self._dirty = asyncio.Event()
         catalog.listen(lambda _update: self._dirty.set())
+        catalog.listen_to_patterns(self._dirty.set)
 
     async def run(self) -> None:
         cost, time = 0.0, self._catalog.clock.awake
@@ -75,14 +103,23 @@ class Saver:
     async def save(self) -> None:
         catalog = self._catalog
         offset = catalog.clock.unix() - catalog.clock.now()
-        services = {
-            name: (service.config.key_range, _shift(saved, offset))
-            for name, service in catalog.services.items()
-            if (saved := service.save())
-        }
+        services, patterns, found = astuple(catalog.remember())
         # A run that never had a set leaves an earlier run's records alone.
         if services or catalog.ready or any(s.version for s in catalog.services.values()):
-            state = State(self._endpoints, catalog.versions.last, services, self._cluster())
+            state = State(
+                self._endpoints,
+                catalog.versions.last,
+                {
+                    n: (catalog.services[n].config.key_range, _shift(s, offset))
+                    for n, s in services.items()
+                },
+                self._cluster(),
+                {
+                    n: (p.config.key_range, _shift(patterns.get(n, _NEVER), offset))
+                    for n, p in catalog.roster.patterns.items()
+                },
+                found,
+            )
             await self._store.save(FILE, state)
 
 

@@ -74,6 +74,8 @@ class ServiceStatus(Struct, kw_only=True):
     stale: bool
     age_seconds: float | None
     error: str | None
+    hint: Annotated[str, Meta(description="Where its keys may really be.")] | UnsetType = UNSET
+    pattern: Annotated[str, Meta(description="The one that found it.")] | UnsetType = UNSET
     prefix: str | UnsetType = UNSET
     key: str | UnsetType = UNSET
     ready: int | None
@@ -88,6 +90,16 @@ class ServiceStatus(Struct, kw_only=True):
     version: int | None
     digest: str | None
     revision: int
+
+
+class PatternStatus(Struct, kw_only=True):
+    keys: str
+    state: Literal["fresh", "stale", "unknown", "refused"]
+    error: str | None
+    hint: str | UnsetType = UNSET
+    services: int
+    passed_over: Annotated[int, Meta(description="Names that could not become a service.")]
+    problems: Annotated[list[str], Meta(description="Why not, for the first 20.")]
 
 
 class Services(Struct):
@@ -177,6 +189,7 @@ class Status(Struct):
     uptime_seconds: float
     revision: int
     services: dict[str, ServiceStatus]
+    patterns: dict[str, PatternStatus]
     etcd: EtcdStatus
     consumers: list[ConsumerStatus]
     hooks: dict[str, HookStatus]

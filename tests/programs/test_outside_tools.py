@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.daemon import WEB
+from tests.support.daemon import PATTERN, WEB
 from tests.support.etcd import session
 from tests.support.system import ROOT, program, run, settles
 
@@ -66,9 +66,9 @@ def test_the_api_keeps_to_its_description(etcd, serve, tmp_path):
 
 
 def test_metrics_and_alert_rules(serve, tmp_path):
-    daemon = serve(WEB + '[hooks.h]\nservice = "web"\ncommand = ["false"]')
+    daemon = serve(WEB + PATTERN + '[hooks.h]\nservice = "web"\ncommand = ["false"]')
     metrics, rules = daemon.get("/metrics").text, ROOT / "config/prometheus/alerts.yml"
     output("promtool", "check", "metrics", input=metrics)
-    assert "5 rules found" in output("promtool", "check", "rules", rules)
+    assert "6 rules found" in output("promtool", "check", "rules", rules)
     for name in re.findall(r"discoverd_\w+", rules.read_text()):
         assert f"\n{name}{{" in metrics

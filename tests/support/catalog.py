@@ -1,6 +1,7 @@
 """A catalog with no daemon around it, on a clock that moves only when told."""
 
 from discoverd.catalog.catalog import Catalog
+from discoverd.catalog.roster import Remembered
 from discoverd.config.schema import Config
 from discoverd.config.service import ServiceConfig
 from discoverd.model import KeyRange, Record, Snapshot
@@ -47,7 +48,7 @@ def catalog_of(clock=None, saved=None, **settings):
     """With one service, `s`, that is still unknown."""
     catalog = Catalog(clock or FakeClock())
     config = Config(services={"s": ServiceConfig(prefix="s", **settings)})
-    finish(catalog.configure(config, {"s": saved} if saved else {}))
+    finish(catalog.configure(config, Remembered({"s": saved} if saved else {})))
     return catalog
 
 

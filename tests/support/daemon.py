@@ -16,6 +16,7 @@ from discoverd.v1.methods import GET, WATCH
 from tests.support.system import DISCOVERD, Child, accepts, free_address, until
 
 WEB = '[services.web]\nprefix = "svc/web"\n'
+PATTERN = '[patterns.all]\nprefix = "svc/{service}/"\n'
 
 
 def fetch(address, path, headers=None, method="GET", timeout=60):

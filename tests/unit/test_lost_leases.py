@@ -18,9 +18,7 @@ class World:
 
     def write(self, changes, leases_ended=False):
         changes = {f"s/{name}".encode(): value for name, value in changes.items()}
-        at_stake = self.catalog.at_stake(
-            KEYS, lambda _: {k: v for k, v in changes.items() if not v}
-        )
+        at_stake = self.catalog.at_stake(KEYS, {k: v for k, v in changes.items() if not v})
         lost = at_stake if leases_ended else {}
         self.catalog.apply(Batch(KEYS, changes, self.service.synced_revision + 1, lost=lost))
 
@@ -114,7 +112,7 @@ def test_some_services_hold_none(settings):
 
 def test_an_address_that_another_service_has_taken_is_not_held():
     world, other = World(), KeyRange(b"o")
-    world.catalog.add("o", ServiceConfig(prefix="o"))
+    world.catalog.roster.add("o", ServiceConfig(prefix="o"))
     takers = [Record(b"o/%d" % n, session(a).encode(), 50, lease=n) for n, a in ((8, A), (9, B))]
     finish(world.catalog.replace(Snapshot(other, takers[:1], 50, 1, world.clock.now())))
     world.lose(1, 2, 3)
@@ -126,7 +124,7 @@ def test_an_address_that_another_service_has_taken_is_not_held():
 
 def test_a_claim_ends_with_its_record():
     world, other = World(), KeyRange(b"o")
-    world.catalog.add("o", ServiceConfig(prefix="o"))
+    world.catalog.roster.add("o", ServiceConfig(prefix="o"))
     taker = Record(b"o/8", session(A).encode(), 50, lease=8)
     finish(world.catalog.replace(Snapshot(other, [taker], 50, 1, world.clock.now())))
     world.lose(1, 2, 3)

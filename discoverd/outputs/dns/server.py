@@ -24,6 +24,7 @@ from discoverd.util.tcp import listen
 from discoverd.v1.replies import DnsStatus
 
 CACHE_BYTES = 8 << 20
+CACHE_LIFE = 600.0
 MAX_QUERY = 1232  # real queries stay under 400 bytes
 MAX_BUSY = 2000  # datagrams being worked on; past this they are dropped
 MAX_CONNECTIONS = 2000  # past this, those that have been idle longest are closed
@@ -126,12 +127,21 @@ class _Server:
         if view is not None:
             self._cached_bytes += replies.bytes + 1000
             if self._cached_bytes > CACHE_BYTES:
-                self._cached_bytes = 0
-                for each in list(self._keys):
-                    self._invalidate(each)
+                self._clear()
             self._cached[tcp][packet[2:]] = endless
             self._keys.setdefault(view, []).append((tcp, packet[2:]))
         return packet[:2] + next(endless)
+
+    async def run(self) -> None:
+        """Only a query that misses the cache shows that someone still names its service."""
+        while True:
+            await asyncio.sleep(CACHE_LIFE)
+            self._clear()
+
+    def _clear(self) -> None:
+        self._cached_bytes = 0
+        for each in list(self._keys):
+            self._invalidate(each)
 
     def _updated(self, update: Update) -> None:
         if update.service.whole in update.views:
@@ -153,6 +163,7 @@ async def serve(context: Context, where: str) -> AsyncIterator[None]:
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
             udp.bind(tcp.getsockname())
         udp.setblocking(False)
+        context.supervisor.spawn(server.run())
         stack.callback(
             (await asyncio.start_server(server.on_connection, sock=tcp, backlog=1024)).close
         )

@@ -19,6 +19,7 @@ import dns.rdata
 from dns import rcode, rdataclass, rdatatype
 from dns.rdatatype import RdataType
 
+from discoverd.catalog.freshness import Source
 from discoverd.catalog.view import View
 from discoverd.errors import Error
 from discoverd.outputs.context import Context
@@ -61,14 +62,19 @@ class Zone:
         text = name.relativize(ORIGIN).to_text().lower()
         if text == "@" and kind == rdatatype.SOA:
             return Answer(rcode.NOERROR, 1, lambda _: Entry(_SOA)), None
-        services = {name.lower(): each for name, each in self._context.catalog.services.items()}
+        roster = self._context.catalog.roster
+        services = roster.folded
         found = [(label, services[owner]) for label, owner in _readings(text) if owner in services]
         if not found:
+            patterns = (each for _, owner in _readings(text) for each in roster.may_find(owner))
+            if any(each.freshness.source is not Source.ETCD for each in patterns):
+                return Answer(rcode.SERVFAIL), None
             # A name with names below it exists: NXDOMAIN would tell resolvers that they do not.
             below = (f"._tcp.{name} _{name}._tcp " for name in services)
             exists = text == "@" or any(f".{text} " in names for names in below)
             return _NO_DATA if exists else _NO_NAME, None
         label, service = found[0]
+        service.whole.touch(self._context.catalog.clock.now())
         await self._context.router.settle(service.whole)
         try:
             routes = self._context.router.resolved(service.whole)

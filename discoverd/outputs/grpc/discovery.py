@@ -56,7 +56,9 @@ class Discovery:
                 raise Invalid("max_stale applies to Get only; a watched set carries its age")
             kind = Kind("grpc", deltas=request.deltas, strict=True)
             with self._consumers.subscribe(kind, describe(*caller(call))) as subscription:
-                subscription.follow(self._catalog.view(*each[:2]) for each in selected)
+                subscription.follow(
+                    self._catalog.view(*each[:2], waiting=True) for each in selected
+                )
                 await call.send_initial_metadata(())
                 await _stream(subscription, call)
 

@@ -83,6 +83,7 @@ async def _report_health(catalog: Catalog, checks: Any) -> None:
     """SERVING means what a 200 from /readyz means."""
     changed, reported = asyncio.Event(), None
     catalog.listen(lambda _update: None if catalog.ready == reported else changed.set())
+    catalog.listen_to_patterns(changed.set)
     while True:
         if catalog.ready != reported:
             reported = catalog.ready

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 import structlog
 from xxhash import xxh3_64_hexdigest
 
@@ -20,6 +19,7 @@ from discoverd.errors import Error, Unavailable
 from discoverd.outputs.context import Context
 from discoverd.outputs.hooks.command import Commands
 from discoverd.outputs.hooks.ledger import Ledger
+from discoverd.outputs.hooks.reading import Reading
 from discoverd.util import files
 from discoverd.util.backoff import Backoff
 from discoverd.util.tasks import wait_for_event
@@ -28,7 +28,7 @@ from discoverd.v1.replies import HookStatus
 if TYPE_CHECKING:
     from discoverd.outputs.hooks.template import Template
 
-HOOK = Kind("hook", routes=True, limited=False)
+HOOK = Kind("hook", routes=True, every_service=True, limited=False)
 LOOK_INTERVAL = 1.0  # how soon a deleted file is noticed
 
 log = structlog.get_logger()
@@ -49,7 +49,7 @@ class Hook:
         self._file = f"hook-{name}-{xxh3_64_hexdigest(f'{config.service} {config.path}'.encode())}"
         self._ledger = Ledger()
         self._template: Template | None = None
-        self._view = context.catalog.view(config.service)
+        self._reading = Reading(context, config.service)
         self._subscription: Subscription | None = None
         self._retry = asyncio.Event()
         self._error: str | None = None
@@ -64,11 +64,10 @@ class Hook:
             self._subscription.wake()
 
     def status(self) -> HookStatus:
-        view, has = self._view, self._subscription.has if self._subscription else 0
         status = HookStatus(self.config.service, "waiting", self._error, self._runs, self._failures)
         if self._error or self._ledger.owed:
             status.state = "failing" if self._error else "running"
-        elif view.digest and has >= view.changed_at:
+        elif self._subscription and self._subscription.is_current:
             status.state = "applied"
         return status
 
@@ -76,13 +75,13 @@ class Hook:
         self._ledger, backoff = self._store.load(self._file, Ledger) or Ledger(), Backoff(1, 30)
         with self._context.consumers.subscribe(HOOK, self._name) as subscription:
             self._subscription = subscription
-            subscription.follow([self._view])
+            subscription.follow(self._reading.views())
             await self._commands.await_orphan()
             while delivery := await self._next(subscription):
                 self._retry.clear()
                 try:
                     with suppress(Unavailable):  # unknown: leave everything alone
-                        if await self._reconcile(self._view):
+                        if await self._reconcile(subscription.views):
                             subscription.acknowledge(delivery)
                 except Exception as error:  # whatever is wrong with one hook, the daemon goes on
                     self._failures += 1
@@ -101,47 +100,49 @@ class Hook:
         path = self.config.path
         timeout = LOOK_INTERVAL if path else None
         while delivery := await subscription.next(0 if self._due else timeout):
-            if delivery.views or self._due or (path and not os.access(path, os.F_OK)):
+            if delivery.services_changed and (views := self._reading.views()) != subscription.views:
+                subscription.follow(views)
+                self._due = True
+            elif (
+                delivery.views
+                or self._due
+                or (delivery.services_changed and not subscription.is_current)
+                or (path and not os.access(path, os.F_OK))
+            ):
                 break
         self._due = False
         return delivery
 
-    async def _reconcile(self, view: View) -> bool:
-        """Return whether the file and the command are now in step with the view."""
-        router, ledger, path = self._context.router, self._ledger, self.config.path
+    async def _reconcile(self, views: list[View]) -> bool:
+        """Return whether the file and the command are now in step with the views."""
+        ledger, path = self._ledger, self.config.path
         if path and ledger.unchecked:  # the daemon was killed in the middle of a check
             self._read(path)
             await self._restore()
-        if path:
-            await router.settle(view)
-        view.require(now := self._context.catalog.clock.now())
-        endpoints = router.resolved(view).ready() if path else []
-        instances, head = view.members.sorted(), msgspec.to_builtins(view.header(now))
+        sets = await self._reading.sets(views, resolved=bool(path))
         on_disk = self._read(path) if path else None
         # Saved state may be older than what was applied, and fallback addresses are a guess.
         in_use = on_disk is not None if path else ledger.applied is not None
-        source = view.service.freshness.source
-        if in_use and (source is Source.FALLBACK or (source is Source.SAVED and not ledger.owed)):
+        sources = {each.source for each in sets.values()}
+        is_guess = Source.FALLBACK in sources or (Source.SAVED in sources and not ledger.owed)
+        if in_use and is_guess:
             return False
 
-        current = {instance.key: instance for instance in instances}
-        content = None
+        current, content = self._reading.by_key(sets), None
         if self._template:
-            content = await asyncio.to_thread(self._template.render, head, instances, endpoints)
+            content = await asyncio.to_thread(self._template.render, sets)
         changed = content != on_disk if path else current != ledger.applied
         if changed or ledger.owed or ledger.applied is None:
             self._runs += 1
             self._next_run_at = self._time() + self.config.min_interval
             differences = ledger.differences(current)
-            stdin = msgspec.json.encode({"set": head | {"instances": instances}, **differences})
-            ledger.owed = True
-            ledger.unsure = ledger.unsure | {
-                e.key: e for part in differences.values() for e in part
-            }
+            stdin, ledger.owed = self._reading.stdin(sets, differences), True
+            for instances in differences.values():
+                ledger.unsure = ledger.unsure | instances
             await self._apply(content, on_disk, stdin)
             self._ledger = Ledger(current)
             await self._save()
-            log.info("hook applied", hook=self._name, instances=len(instances))
+            log.info("hook applied", hook=self._name, instances=len(current))
         return True
 
     async def _apply(self, content: bytes | None, on_disk: bytes | None, stdin: bytes) -> None:

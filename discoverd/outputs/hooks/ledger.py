@@ -16,12 +16,15 @@ class Ledger(Struct):
     unchecked: bool = False
     previous: bytes | None = None
 
-    def differences(self, current: dict[str, Instance]) -> dict[str, list[Instance]]:
+    def differences(self, current: dict[str, Instance]) -> dict[str, dict[str, Instance]]:
         applied, unsure = self.applied or {}, self.unsure
-        kept = [each for key, each in current.items() if key in applied]
         told = applied | unsure
         return {
-            "joined": [each for key, each in current.items() if key not in applied],
-            "changed": [each for each in kept if each != applied[each.key] or each.key in unsure],
-            "departed": [told[key] for key in sorted(told.keys() - current.keys())],
+            "joined": {key: each for key, each in current.items() if key not in applied},
+            "changed": {
+                key: each
+                for key, each in current.items()
+                if key in applied and (each != applied[key] or key in unsure)
+            },
+            "departed": {key: told[key] for key in sorted(told.keys() - current.keys())},
         }

@@ -1,12 +1,14 @@
 """Starts, refreshes and stops the configured hooks."""
 
 import asyncio
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from discoverd.config.schema import Config, HookConfig
-from discoverd.errors import Invalid
+from discoverd.config.schema import EVERY_SERVICE, Config, HookConfig
+from discoverd.errors import Invalid, quoted
 from discoverd.outputs.context import Context
 from discoverd.outputs.hooks.hook import Hook
 from discoverd.util import tasks
@@ -24,10 +26,20 @@ def load_templates(configs: dict[str, HookConfig]) -> dict[str, "Template"]:
             from discoverd.outputs.hooks.template import Template
 
             try:
-                templates[name] = Template(config.template)
+                templates[name] = Template(config.template, config.service == EVERY_SERVICE)
             except Invalid as error:
                 raise Invalid(f"hooks.{name}: {error}") from None
     return templates
+
+
+def check_surroundings(configs: dict[str, HookConfig], folder: Path) -> None:
+    """For `check` only. A running daemon tries again, since these may yet appear."""
+    for name, config in configs.items():
+        if config.path and not config.path.parent.is_dir():
+            raise Invalid(f"hooks.{name}.path: there is no folder {config.path.parent}")
+        for setting, argv in (("check", config.check), ("command", config.command)):
+            if argv and not shutil.which(folder / argv[0] if "/" in argv[0] else argv[0]):
+                raise Invalid(f"hooks.{name}.{setting}: there is no program {quoted(argv[0])}")
 
 
 @asynccontextmanager

@@ -10,8 +10,10 @@ import jinja2.meta
 import msgspec
 from msgspec.structs import replace
 
+from discoverd.catalog.freshness import Source
 from discoverd.errors import Invalid, suggest
 from discoverd.model import Instance
+from discoverd.outputs.hooks.reading import Set
 from discoverd.routing.routes import Endpoint
 from discoverd.util import address, files
 
@@ -25,10 +27,15 @@ class _Endpoint(msgspec.Struct, gc=False):
     instance: Instance
 
 
+class _AnyName(dict[str, dict[str, Any]]):
+    def __missing__(self, _name: str) -> dict[str, Any]:
+        return self["sample"]
+
+
 class Template:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, of_all: bool) -> None:
         """Load the template and try it on sample sets, so its faults show before it is needed."""
-        self._path = path
+        self._path, self._of_all = path, of_all
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(path.parent, encoding="utf-8-sig"),
             undefined=jinja2.StrictUndefined,
@@ -43,20 +50,30 @@ class Template:
         except jinja2.TemplateSyntaxError as error:
             raise Invalid(f"{path}, line {error.lineno}: {error.message}") from None
         head = {"service": "sample", "version": 1, "digest": "0", "revision": 1, "stale": False}
-        known = _variables(head, [], [])
+        known = self._variables({"sample": (empty := Set(head, [], [], Source.ETCD))})
         for name in sorted(jinja2.meta.find_undeclared_variables(tree) - known.keys()):
             raise Invalid(f"{path}: {name!r} is undefined; {suggest(name, known)}")
         # Which labels real records have cannot be known here, so the samples have them all.
         ready = Instance("sample/1", "127.0.0.1:1", "1", "1.0.0", "ready", defaultdict(lambda: "1"))
         draining = replace(ready, key="sample/2", address="127.0.0.1:2", state="draining")
-        self.render(head, [], [])
-        self.render(head, [ready, draining], [Endpoint(ready.address, ready)])
+        for sample in (
+            empty,
+            Set(head, [ready, draining], [Endpoint(ready.address, ready)], Source.ETCD),
+        ):
+            # Nor which services there will be.
+            self.render({"sample": sample}, any_name=True)
 
-    def render(
-        self, head: dict[str, Any], instances: list[Instance], endpoints: list[Endpoint]
-    ) -> bytes:
+    def _variables(self, sets: dict[str, Set], any_name: bool = False) -> dict[str, Any]:
+        services = {name: _variables(*each[:3]) for name, each in sets.items()}
+        if not self._of_all:
+            return services.popitem()[1]
+        if any_name:
+            services = _AnyName(services)
+        return {"services": services}
+
+    def render(self, sets: dict[str, Set], any_name: bool = False) -> bytes:
         try:
-            return self._template.render(_variables(head, instances, endpoints)).encode()
+            return self._template.render(self._variables(sets, any_name)).encode()
         except Exception as error:  # a template can raise anything
             raise Invalid(f"{self._path}: {error}") from None
 

@@ -29,8 +29,8 @@ class SetRoute:
 
     def __init__(self, context: Context, name: str, query: Query) -> None:
         self._context, self._name, self._query = context, name, query
-        self._view = context.catalog.view(name)
         self._waits = query.after is not None or query.wait is not None
+        self._view = context.catalog.view(name, waiting=self._waits)
         self._now, self._polled = context.catalog.clock.now, context.consumers.polled
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -38,9 +38,12 @@ class SetRoute:
         connection, headers = connection_of(request), request.headers
         try:
             if view.closed or view.filter != query.filter:
-                view = self._view = self._context.catalog.view(self._name, query.filter)
+                view = self._view = self._context.catalog.view(
+                    self._name, query.filter, self._waits
+                )
             if self._waits:
                 await self._wait(request, view)
+                self._context.catalog.service(self._name)  # it may still have had no key
             stale = view.require(now := self._now(), query.max_stale)
             # The answer to a long poll that its client has ended may never be read.
             answered = not (self._waits and connection.hung_up)
@@ -99,7 +102,7 @@ class AddressesRoute(SetRoute):
 async def events(
     context: Context, name: str, query: Query, request: web.BaseRequest
 ) -> web.StreamResponse:
-    view = context.catalog.view(name, query.filter)
+    view = context.catalog.view(name, query.filter, waiting=True)
     response = web.StreamResponse(
         headers={
             "Content-Type": "text/event-stream",

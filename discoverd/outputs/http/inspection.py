@@ -38,7 +38,9 @@ async def readyz(context: Context, _query: Query, _request: web.BaseRequest) -> 
 
 async def services(context: Context, query: Query, _request: web.BaseRequest) -> web.Response:
     known, now, headers = every_service(context.catalog, query)
-    listed = [account.service_status(service, now, named=True) for service in known]
+    listed = [
+        account.service_status(context.catalog, service, now, named=True) for service in known
+    ]
     return responses.json(Services(listed), headers=headers)
 
 
@@ -61,7 +63,9 @@ async def explain(
                 row.reason = _UNRESOLVED.format(host, problems[host])
         parts.append(msgspec.json.encode(rows)[1:-1])
         await asyncio.sleep(0)
-    if query.filter != NO_FILTER:
+    if hint := context.catalog.hints.about(service):
+        head.warning = hint
+    elif query.filter != NO_FILTER:
         head.would_remove = counts["what_if"]
         if not counts["ready"]:
             head.warning = "this filter would leave no ready instance"

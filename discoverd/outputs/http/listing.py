@@ -22,7 +22,7 @@ class Listing(NamedTuple):
 
 def every_service(catalog: Catalog, query: Query) -> Listing:
     services, now = catalog.listable(), catalog.clock.now()
-    ages = [s.freshness.age(now) for s in services if s.whole.require(now, query.max_stale)]
+    ages = [s.freshness.age(now) for s in services if s.whole.check(now, query.max_stale)]
     oldest = max((age for age in ages if age is not None), default=None)
     return Listing(services, now, responses.staleness(oldest) if ages else {})
 

@@ -60,6 +60,13 @@ class _Metrics(Collector):
         )
         yield _family("records", "Keys by what became of them", ["service", "status"], samples)
 
+        for name, text, measure in (
+            ("fresh", "Whether etcd has confirmed its names lately", lambda p: p.state == "fresh"),
+            ("passed_over", "Names that could not become a service", lambda p: p.passed_over),
+        ):
+            samples = (([pattern], measure(each)) for pattern, each in now.patterns.items())
+            yield _family(f"pattern_{name}", text, ["pattern"], samples)
+
         for name, text, field in (
             ("failing", "Whether the hook's last run failed", "error"),
             ("runs_total", "Runs of the hook", "runs"),

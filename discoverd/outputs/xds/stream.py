@@ -86,7 +86,7 @@ class Stream:
     def _selected(self, names: Iterable[str]) -> Iterator[tuple[str, str, Filter]]:
         """Yield the names that exist, as `SERVICE` or `SERVICE~MIN_VERSION`, and their meaning."""
         for name in sorted(names):
-            service, at, minimum = name.replace("@", "~").partition("~")  # grpc-java refuses "@"
+            service, at, minimum = _split(name)
             if service in self._catalog.services:
                 with suppress(Invalid):
                     yield name, service, Filter.of(minimum if at else None)
@@ -99,10 +99,20 @@ class Stream:
             self._names.setdefault(view, []).append(name)
         self._resumed = self._resumed or self._context.consumers.reconnected(subscription)
 
+    def _may_lack_some(self, state: TypeState) -> bool:
+        """Whether a pattern that is not listed yet may have services that the client is using."""
+        unnamed = self._catalog.unnamed
+        missing = (
+            {_split(name)[0] for name in state.names} - self._catalog.services.keys()
+            if unnamed
+            else ()
+        )
+        return any(state.wildcard or any(map(each.config.segment_of, missing)) for each in unnamed)
+
     async def _send_all(self, url: str, build: Callable[[str], bytes]) -> None:
         """Listeners and clusters go as complete lists: one that is left out is deleted."""
         state = self._types[url]
-        if url not in self._recheck or state.in_flight:
+        if url not in self._recheck or state.in_flight or self._may_lack_some(state):
             return
         self._recheck.remove(url)
         if not (state.names or state.wildcard):
@@ -148,3 +158,7 @@ class Stream:
         eds = self._types[EDS]
         if self._sent and eds.acks and not eds.in_flight and eds.nack is None:
             self._subscription.acknowledge(self._sent)
+
+
+def _split(name: str) -> tuple[str, str, str]:
+    return name.replace("@", "~").partition("~")  # grpc-java refuses "@"

@@ -101,12 +101,16 @@ function showStatus() {
   const problems = [
     etcd.error,
     ...Object.keys(etcd.other_clusters).map((url) => `${url} belongs to another cluster`),
+    ...Object.entries(now.patterns).flatMap(([name, each]) =>
+      [etcd.connected && each.error, each.hint, ...each.problems].map((why) => why && `${name}: ${why}`),
+    ),
+    ...Object.entries(now.services).map(([name, each]) => each.hint && `${name}: ${each.hint}`),
     now.config.error && `Reload refused: ${now.config.error}`,
     now.state.error && `Cannot save state: ${now.state.error}`,
     ...refused.slice(0, 10).map(([name, each]) => `${name}: ${each.error}`),
   ];
   setText("problems", problems.filter(Boolean).join("\n"));
-  fill("services", Object.entries(now.services).map(serviceRow));
+  fill("services", Object.entries(now.services).map(serviceRow), "No service yet.");
   fill("consumers", now.consumers.map(consumerRow), "No consumer lately.");
   const changes = now.changes.slice(0, 10).map((change) => [
     cell(new Date(change.version / 1000).toLocaleTimeString("en-GB")),
@@ -141,6 +145,7 @@ function showRecords() {
 // A service's records are fetched again only when something under its prefix has been written.
 async function loadRecords() {
   const name = selected();
+  if (name === undefined) return;
   const { version, revision, state } = now.services[name];
   const stamp = [name, version, revision, state].join();
   if (stamp === records.for) return;

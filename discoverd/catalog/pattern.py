@@ -1,0 +1,126 @@
+"""One pattern: how its keys divide among services, and those that no service has been made for."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from discoverd.catalog.freshness import Freshness, Saved, Source
+from discoverd.catalog.service import Service
+from discoverd.config.pattern import PatternConfig
+from discoverd.model import Batch, Changes, Kind, Lost, Proof, Record, Skip, Snapshot, slices
+from discoverd.records.reader import Reader
+from discoverd.util.clock import Clock
+
+T = TypeVar("T")
+
+
+class Pattern:
+    def __init__(self, name: str, config: PatternConfig, clock: Clock, saved: Saved | None) -> None:
+        self.name = name
+        self.config = config
+        self.root = config.root
+        self.freshness = Freshness.start(clock.now(), saved)  # of its list of names
+        # All by segment.
+        self.services: dict[str, Service] = {}
+        self.unclaimed: dict[str, dict[bytes, Record]] = {}
+        self.problems: dict[str, str] = {}  # why those that should be a service are not
+        self._clock, self._match = clock, config.matcher().match
+
+    def segment(self, key: bytes) -> str | None:
+        found = self._match(key)
+        return found and found[1].decode(errors="backslashreplace")
+
+    def divide(self, items: Iterable[tuple[bytes, T]]) -> dict[str, dict[bytes, T]]:
+        parts: dict[str, dict[bytes, T]] = {}
+        for key, item in items:
+            if segment := self.segment(key):
+                parts.setdefault(segment, {})[key] = item
+        return parts
+
+    def adopt(self, segment: str, service: Service) -> None:
+        self.services[segment] = service
+        self.unclaimed.pop(segment, None)
+        self.problems.pop(segment, None)
+
+    def disown(self, segment: str) -> None:
+        if records := self.services.pop(segment).table.records:
+            self.unclaimed[segment] = {key: each for key, each in records.items() if not each.held}
+
+    def refuse(self, segment: str, problem: str | None) -> None:
+        if problem:
+            self.problems[segment] = problem
+        else:
+            self.problems.pop(segment, None)
+
+    def is_bookkeeping(self, segment: str) -> bool:
+        """Whether none of the segment's keys is even meant as a record, as Milvus's `id` is not."""
+        verdicts = map(Reader(self.config.service(segment)).read, self.unclaimed[segment].values())
+        return all(isinstance(each, Skip) and each.kind is Kind.IGNORED for each in verdicts)
+
+    def first_list(self, segment: str) -> Snapshot:
+        """For the service that is about to be made of a segment."""
+        known, records = self.freshness, self.unclaimed[segment]
+        assert known.proved_at is not None
+        ordered = [records[key] for key in sorted(records)]
+        return Snapshot(self.root, ordered, known.etcd_revision, known.cluster, known.proved_at)
+
+    # etcd's events
+
+    def divide_list(self, snapshot: Snapshot, parts: dict[str, list[Record]]) -> Iterator[None]:
+        """Fill `parts` in slices."""
+        for records in slices(snapshot.records):
+            for record in records:
+                if segment := self.segment(record.key):
+                    parts.setdefault(segment, []).append(record)
+            yield
+
+    def listed(self, snapshot: Snapshot, parts: dict[str, list[Record]]) -> None:
+        self.freshness = self.freshness.listed(snapshot, self._clock.now(), 0)
+        self.unclaimed = {
+            segment: {record.key: record for record in records}
+            for segment, records in parts.items()
+            if segment not in self.services
+        }
+        self.problems = {s: why for s, why in self.problems.items() if s in self.unclaimed}
+
+    def apply(self, batch: Batch) -> dict[str, Changes]:
+        """Return the changes by segment. Those of a segment with no service are kept here."""
+        if self.freshness.source is not Source.ETCD:
+            return {}
+        self.freshness = self.freshness.advanced(batch.revision)
+        parts = self.divide(batch.changes.items())
+        for segment in parts.keys() - self.services.keys():
+            records = self.unclaimed.setdefault(segment, {})
+            for key, record in parts[segment].items():
+                if record:
+                    records[key] = record
+                else:
+                    records.pop(key, None)
+            if not records:
+                del self.unclaimed[segment]
+                self.problems.pop(segment, None)
+        return parts
+
+    def prove(self, proof: Proof) -> None:
+        self.freshness = self.freshness.proved(proof)
+
+    def lose(self, lost: Lost) -> None:
+        if lost.disowned:
+            self.freshness, self.unclaimed, self.problems = (
+                Freshness.start(self._clock.now()),
+                {},
+                {},
+            )
+        self.freshness = self.freshness.lost(lost, self._clock.now())
+
+    def stand_in(self) -> bool:
+        """Take the saved names for all there are, if it is time. Return whether that is news."""
+        known = self.freshness
+        if due := known.awaited and bool(known.cluster) and known.stand_in_at <= self._clock.now():
+            self.freshness = known.stood_in(Source.SAVED)
+        return due
+
+    def save(self) -> Saved | None:
+        known = self.freshness
+        if known.proved_at is None:
+            return None
+        return Saved([], 0, known.etcd_revision, known.cluster, known.proved_at, 0)
