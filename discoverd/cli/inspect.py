@@ -11,6 +11,7 @@ import click
 from discoverd.cli import tables
 from discoverd.cli.options import DURATION, credentials, setting, together
 from discoverd.errors import Error, Unavailable
+from discoverd.util.backoff import Backoff
 from discoverd.util.http_client import DEFAULT_URL, Api, Parameters, service_path
 
 _daemon = together(
@@ -84,6 +85,7 @@ def watch(name: str, as_json: bool, **options: Any) -> None:
     """Show a service's address set, and again at each change."""
     filters = _filters(options)
     api, reached, connected = Api(**options), False, False
+    backoff = Backoff(0.1, 1.0)
     with suppress(KeyboardInterrupt):
         while True:
             try:
@@ -96,7 +98,7 @@ def watch(name: str, as_json: bool, **options: Any) -> None:
                 if connected:
                     click.echo(f"discoverd: {error}; trying again", err=True)
                 connected = False
-                time.sleep(1)
+                time.sleep(backoff.next())
 
 
 @click.command()
