@@ -1,6 +1,7 @@
 """A typed client for the daemon's gRPC API. It imports nothing of the server."""
 
 from discoverd.client.aio import AsyncClient
+from discoverd.client.follower import View
 from discoverd.client.local import LocalView, NoInstances
 from discoverd.client.sync import Client
 from discoverd.client.values import AddressSet, Instance
@@ -18,4 +19,5 @@ __all__ = [
     "NotFound",
     "TooMany",
     "Unavailable",
+    "View",
 ]

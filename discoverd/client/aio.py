@@ -1,14 +1,22 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from dataclasses import replace
-from typing import Self, Unpack
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from typing import Any, Self, Unpack
 
 import grpc
 
-from discoverd.client.calls import DEFAULT_TARGET, RETRY, Calls, Filters, check_retry, translate
+from discoverd.client.calls import (
+    CLOSED,
+    DEFAULT_TARGET,
+    Calls,
+    Filters,
+    check_retry,
+    no_set,
+    reconnects,
+    translate,
+)
 from discoverd.client.local import LocalView
 from discoverd.client.values import AddressSet, Assembler, whole
 from discoverd.errors import Unavailable
@@ -26,6 +34,9 @@ class AsyncClient:
         credentials: grpc.ChannelCredentials | None = None,
     ) -> None:
         self._calls = Calls(grpc.aio, target, token, credentials)
+        self._closed = False
+        self._open: set[grpc.aio.Call] = set()
+        self._followers: set[asyncio.Task[None]] = set()
 
     async def get(
         self,
@@ -36,27 +47,30 @@ class AsyncClient:
         **filters: Unpack[Filters],
     ) -> AddressSet:
         try:
-            return whole(await self._calls.get(service, max_stale, timeout, filters))
+            if not self._closed:
+                with self._until_closed(
+                    self._calls.get(service, max_stale, timeout, filters)
+                ) as call:
+                    return whole(await call)
         except grpc.RpcError as error:
             raise translate(error) from None
+        raise Unavailable(CLOSED)
 
     async def watch(
         self, service: str, **filters: Unpack[Filters]
     ) -> AsyncGenerator[AddressSet, None]:
-        assembler = Assembler()
-        while True:
-            call = self._calls.watch(service, filters)
+        assembler, backoff = Assembler(), reconnects()
+        while not self._closed:
             try:
-                async for response in call:
-                    if current := assembler.receive(response):
-                        yield current
+                with self._until_closed(self._calls.watch(service, filters)) as call:
+                    async for response in call:
+                        if current := assembler.receive(response):
+                            yield current
             except grpc.RpcError as error:
                 check_retry(error, assembler.started)
-            finally:
-                call.cancel()
             if stale := assembler.lose():
                 yield stale
-            await asyncio.sleep(RETRY)
+            await asyncio.sleep(backoff.next())
 
     @asynccontextmanager
     async def view(
@@ -66,20 +80,22 @@ class AsyncClient:
             try:
                 view = LocalView(await tasks.within(timeout, anext(sets)))
             except TimeoutError:
-                raise Unavailable(f"no set of {service!r} arrived in {timeout} s") from None
-
-            async def follow() -> None:
-                async for current in sets:
-                    view.update(current)
-
-            follower = asyncio.create_task(follow())
+                raise no_set(service, timeout) from None
+            except StopAsyncIteration:
+                raise Unavailable(CLOSED) from None
+            self._followers.add(follower := asyncio.create_task(_follow(sets, view)))
+            follower.add_done_callback(lambda _: view.mark_stale())
+            follower.add_done_callback(self._followers.remove)
             try:
                 yield view
             finally:
                 await tasks.cancel([follower])
-                view.update(replace(view.current, stale=True))
 
     async def close(self) -> None:
+        self._closed = True
+        for call in self._open:
+            call.cancel()
+        await tasks.cancel(self._followers)
         await self._calls.channel.close()
 
     async def __aenter__(self) -> Self:
@@ -87,3 +103,27 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    @contextmanager
+    def _until_closed(self, call: Any) -> Iterator[Any]:
+        """Run a block that waits on a call. If the client is closed, the block just ends."""
+        self._open.add(call)
+        try:
+            yield call
+        except asyncio.CancelledError:
+            # gRPC reports a cancelled call as if the caller's task had been cancelled.
+            task = asyncio.current_task()
+            if not self._closed or (task and task.cancelling()):
+                raise
+        finally:
+            self._open.remove(call)
+            call.cancel()
+
+
+async def _follow(sets: AsyncIterator[AddressSet], view: LocalView) -> None:
+    try:
+        async for current in sets:
+            view.current = current
+    except Exception as error:
+        report = {"message": f"the view of {view.current.service!r} failed", "exception": error}
+        asyncio.get_running_loop().call_exception_handler(report)

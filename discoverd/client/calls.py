@@ -7,11 +7,12 @@ import grpc
 
 from discoverd import __version__
 from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
+from discoverd.util.backoff import Backoff
 from discoverd.v1 import discovery_pb2 as wire
 from discoverd.v1.methods import GET, WATCH
 
 DEFAULT_TARGET = "127.0.0.1:7381"
-RETRY = 0.25
+CLOSED = "the client is closed"
 
 _OPTIONS = [
     ("grpc.primary_user_agent", f"discoverd-client/{__version__}"),
@@ -50,9 +51,10 @@ class Calls:
         else:
             self.channel = api.insecure_channel(target, _OPTIONS)
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._get = self.channel.unary_unary(
+        get = self.channel.unary_unary(
             GET, wire.Selector.SerializeToString, wire.AddressSet.FromString
         )
+        self._get = get.future if api is grpc else get  # starting a call never blocks
         self._watch = self.channel.unary_stream(
             WATCH, wire.WatchRequest.SerializeToString, wire.WatchResponse.FromString
         )
@@ -67,6 +69,14 @@ class Calls:
             selectors=[wire.Selector(service=service, **filters)], deltas=True
         )
         return self._watch(request, metadata=self._metadata)
+
+
+def reconnects() -> Backoff:
+    return Backoff(0.05, 0.5)  # a low cap: the channel's own delay comes on top
+
+
+def no_set(service: str, timeout: float | None) -> Unavailable:
+    return Unavailable(f"no set of {service!r} arrived in {timeout} s")
 
 
 def translate(error: Any) -> Error:

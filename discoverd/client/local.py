@@ -1,7 +1,10 @@
 """A set kept current in the background, read with no I/O."""
 
+import os
 import random
+from dataclasses import replace
 from itertools import count
+from weakref import WeakSet
 
 from discoverd.client.values import AddressSet
 from discoverd.errors import Error
@@ -16,7 +19,8 @@ class LocalView:
 
     def __init__(self, first: AddressSet) -> None:
         self.current = first  # while the daemon is away it stays, marked stale
-        self._turns = count(random.randrange(1 << 16))  # or every process starts on one address
+        self._start_anywhere()
+        _views.add(self)
 
     def pick(self) -> str:
         """The next ready address, in turn."""
@@ -25,6 +29,19 @@ class LocalView:
             raise NoInstances(f"{self.current.service} has no ready instance")
         return addresses[next(self._turns) % len(addresses)]
 
-    def update(self, current: AddressSet) -> None:
-        _ = current.addresses  # worked out here, so that no `pick` pays for it
-        self.current = current
+    def mark_stale(self) -> None:
+        self.current = replace(self.current, stale=True)
+
+    def _start_anywhere(self) -> None:
+        self._turns = count(random.randrange(1 << 16))  # or every process starts on one address
+
+
+def _inherit() -> None:
+    """What kept the views current has stayed behind in the parent."""
+    for view in _views:
+        view.mark_stale()
+        view._start_anywhere()
+
+
+_views: WeakSet[LocalView] = WeakSet()
+os.register_at_fork(after_in_child=_inherit)

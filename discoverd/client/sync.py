@@ -1,16 +1,25 @@
 """The blocking client."""
 
-import threading
-from collections.abc import Generator, Iterator
+import time
+from collections.abc import Generator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
+from queue import Empty
 from typing import Self, Unpack
 
 import grpc
 
-from discoverd.client.calls import DEFAULT_TARGET, RETRY, Calls, Filters, check_retry, translate
-from discoverd.client.local import LocalView
+from discoverd.client.calls import (
+    DEFAULT_TARGET,
+    Calls,
+    Filters,
+    check_retry,
+    no_set,
+    reconnects,
+    translate,
+)
+from discoverd.client.follower import Follower, View
+from discoverd.client.link import Link
 from discoverd.client.values import AddressSet, Assembler, whole
 from discoverd.errors import Unavailable
 
@@ -25,8 +34,7 @@ class Client:
         token: str | None = None,
         credentials: grpc.ChannelCredentials | None = None,
     ) -> None:
-        self._calls = Calls(grpc, target, token, credentials)
-        self._closed = False
+        self._link = Link(partial(Calls, grpc, target, token, credentials))
 
     def get(
         self,
@@ -37,50 +45,40 @@ class Client:
         **filters: Unpack[Filters],
     ) -> AddressSet:
         """Return the set, or raise `Unavailable` if it is unknown or staler than `max_stale`."""
-        try:
-            return whole(self._calls.get(service, max_stale, timeout, filters))
-        except grpc.RpcError as error:
-            raise translate(error) from None
+        while True:
+            started = time.monotonic()
+            with self._link.calls() as calls:
+                call = calls.get(service, max_stale, timeout, filters)
+            try:
+                return whole(call.result())
+            except grpc.RpcError as error:
+                if not self._link.has_dropped(calls):  # else another thread's fork cut it short
+                    raise translate(error) from None
+            timeout -= time.monotonic() - started
 
     def watch(self, service: str, **filters: Unpack[Filters]) -> Generator[AddressSet, None, None]:
         """Yield the set and each change, until the client is closed.
 
         When the daemon goes away, yield the last set marked stale, and reconnect.
         """
-        return self._watch(service, filters, Future())
+        return self._watch(service, filters, Assembler(), Future())
 
-    @contextmanager
-    def view(
-        self, service: str, *, timeout: float | None = 10, **filters: Unpack[Filters]
-    ) -> Iterator[LocalView]:
+    def view(self, service: str, *, timeout: float | None = 10, **filters: Unpack[Filters]) -> View:
         """Wait for the first set, then keep it current in a thread."""
-        first: Future[LocalView] = Future()
-        stop: Future[None] = Future()
-
-        def follow() -> None:
-            sets = self._watch(service, filters, stop)
-            try:
-                first.set_result(view := LocalView(next(sets)))
-            except Exception as error:
-                first.set_exception(error)
-                return
-            for current in sets:
-                view.update(current)
-            view.update(replace(view.current, stale=True))
-
-        follower = threading.Thread(target=follow, daemon=True)
-        follower.start()
+        follower: Follower = Follower(
+            partial(self._watch, service, filters, Assembler()), lambda: self._link.remove(follower)
+        )
+        self._link.add(follower)
         try:
-            if not wait([first], timeout).done:
-                raise Unavailable(f"no set of {service!r} arrived in {timeout} s")
-            yield first.result()
-        finally:
-            stop.set_result(None)
-            follower.join()
+            return follower.first_view(timeout)
+        except BaseException as error:
+            self._link.remove(follower)
+            if isinstance(error, Empty):
+                raise no_set(service, timeout) from None
+            raise
 
     def close(self) -> None:
-        self._closed = True
-        self._calls.channel.close()
+        self._link.close()
 
     def __enter__(self) -> Self:
         return self
@@ -89,12 +87,16 @@ class Client:
         self.close()
 
     def _watch(
-        self, service: str, filters: Filters, stop: Future[None]
+        self, service: str, filters: Filters, assembler: Assembler, stop: Future[None]
     ) -> Generator[AddressSet, None, None]:
-        assembler, call = Assembler(), None
+        call, backoff = None, reconnects()
         stop.add_done_callback(lambda _: call and call.cancel())
-        while not (self._closed or stop.done()):
-            call = self._calls.watch(service, filters)
+        while not stop.done():
+            try:
+                with self._link.calls() as calls:
+                    call = calls.watch(service, filters)
+            except Unavailable:  # the client is closed
+                return
             try:
                 for response in () if stop.done() else call:
                     if current := assembler.receive(response):
@@ -105,4 +107,4 @@ class Client:
                 call.cancel()
             if stale := assembler.lose():
                 yield stale
-            wait([stop], RETRY)
+            wait([stop], backoff.next())

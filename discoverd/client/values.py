@@ -1,8 +1,7 @@
 """The client's values, and how a watch's messages add up to them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from discoverd.v1 import discovery_pb2 as wire
@@ -29,11 +28,12 @@ class AddressSet:
     age_seconds: float | None  # on arrival, of a set that the daemon called stale
     fallback: bool
     instances: tuple[Instance, ...]
+    addresses: tuple[str, ...] = field(init=False, repr=False)  # the ready ones, each once
 
-    @cached_property
-    def addresses(self) -> tuple[str, ...]:
-        """The ready addresses, each once."""
-        return tuple(dict.fromkeys([i.address for i in self.instances if i.state == "ready"]))
+    def __post_init__(self) -> None:
+        # Not a `cached_property`: on Python 3.11 that takes a lock, which a fork can leave held.
+        ready = dict.fromkeys([i.address for i in self.instances if i.state == "ready"])
+        object.__setattr__(self, "addresses", tuple(ready))
 
 
 class Assembler:
