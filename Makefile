@@ -27,8 +27,11 @@ lint: .venv/.dev generated-check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# Generated code loads on no protobuf older than its compiler's, so this is the floor's compiler.
 proto: .venv/.dev
-	.venv/bin/python -m grpc_tools.protoc -I . --python_out=. --pyi_out=. discoverd/v1/discovery.proto
+	$(PYTHON) -m venv .venv/protoc
+	.venv/protoc/bin/pip install --quiet grpcio-tools==1.66.2
+	.venv/protoc/bin/python -m grpc_tools.protoc -I . --python_out=. --pyi_out=. discoverd/v1/discovery.proto
 
 openapi: .venv/.dev
 	.venv/bin/python -m discoverd.outputs.http.openapi >$(OPENAPI)

@@ -1,8 +1,7 @@
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Iterable as _Iterable, Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -27,7 +26,7 @@ class Selector(_message.Message):
     labels: _containers.ScalarMap[str, str]
     record: bool
     max_stale: str
-    def __init__(self, service: _Optional[str] = ..., min_version: _Optional[str] = ..., version: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., record: _Optional[bool] = ..., max_stale: _Optional[str] = ...) -> None: ...
+    def __init__(self, service: _Optional[str] = ..., min_version: _Optional[str] = ..., version: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., record: bool = ..., max_stale: _Optional[str] = ...) -> None: ...
 
 class Instance(_message.Message):
     __slots__ = ("key", "address", "id", "version", "state", "labels", "held", "record")
@@ -54,7 +53,7 @@ class Instance(_message.Message):
     labels: _containers.ScalarMap[str, str]
     held: bool
     record: str
-    def __init__(self, key: _Optional[str] = ..., address: _Optional[str] = ..., id: _Optional[str] = ..., version: _Optional[str] = ..., state: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., held: _Optional[bool] = ..., record: _Optional[str] = ...) -> None: ...
+    def __init__(self, key: _Optional[str] = ..., address: _Optional[str] = ..., id: _Optional[str] = ..., version: _Optional[str] = ..., state: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., held: bool = ..., record: _Optional[str] = ...) -> None: ...
 
 class AddressSet(_message.Message):
     __slots__ = ("service", "version", "digest", "revision", "stale", "age_seconds", "fallback", "instances", "selector", "delta", "removed")
@@ -80,7 +79,7 @@ class AddressSet(_message.Message):
     selector: int
     delta: bool
     removed: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, service: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., revision: _Optional[int] = ..., stale: _Optional[bool] = ..., age_seconds: _Optional[float] = ..., fallback: _Optional[bool] = ..., instances: _Optional[_Iterable[_Union[Instance, _Mapping]]] = ..., selector: _Optional[int] = ..., delta: _Optional[bool] = ..., removed: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, service: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., revision: _Optional[int] = ..., stale: bool = ..., age_seconds: _Optional[float] = ..., fallback: bool = ..., instances: _Optional[_Iterable[_Union[Instance, _Mapping]]] = ..., selector: _Optional[int] = ..., delta: bool = ..., removed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
     __slots__ = ("selectors", "deltas")
@@ -88,7 +87,7 @@ class WatchRequest(_message.Message):
     DELTAS_FIELD_NUMBER: _ClassVar[int]
     selectors: _containers.RepeatedCompositeFieldContainer[Selector]
     deltas: bool
-    def __init__(self, selectors: _Optional[_Iterable[_Union[Selector, _Mapping]]] = ..., deltas: _Optional[bool] = ...) -> None: ...
+    def __init__(self, selectors: _Optional[_Iterable[_Union[Selector, _Mapping]]] = ..., deltas: bool = ...) -> None: ...
 
 class WatchResponse(_message.Message):
     __slots__ = ("sets", "more")
@@ -96,4 +95,4 @@ class WatchResponse(_message.Message):
     MORE_FIELD_NUMBER: _ClassVar[int]
     sets: _containers.RepeatedCompositeFieldContainer[AddressSet]
     more: bool
-    def __init__(self, sets: _Optional[_Iterable[_Union[AddressSet, _Mapping]]] = ..., more: _Optional[bool] = ...) -> None: ...
+    def __init__(self, sets: _Optional[_Iterable[_Union[AddressSet, _Mapping]]] = ..., more: bool = ...) -> None: ...
