@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Self
 
@@ -38,9 +38,11 @@ class Follower:
         self._watch, self._close = watch, close
         self._view: View | None = None
 
-    def start(self) -> None:
+    def start(self, delay: float = 0) -> None:
         self._stop: Future[None] = Future()
-        self._thread = threading.Thread(target=self._follow, name="discoverd view", daemon=True)
+        self._thread = threading.Thread(
+            target=self._follow, args=[delay], name="discoverd view", daemon=True
+        )
         self._thread.start()
 
     def stop(self) -> None:
@@ -57,7 +59,8 @@ class Follower:
         """End the wait for the first set."""
         self._first.put(error)
 
-    def _follow(self) -> None:
+    def _follow(self, delay: float) -> None:
+        wait([self._stop], delay)
         try:
             for current in self._watch(self._stop):
                 if self._view:

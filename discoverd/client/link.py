@@ -1,5 +1,6 @@
 """A blocking client's channel and threads, which end at `close` and pause for a fork."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,9 @@ from discoverd.client import forks
 from discoverd.client.calls import CLOSED, Calls
 from discoverd.client.follower import Follower
 from discoverd.errors import Unavailable
+
+# A child of `subprocess` closes every descriptor on its way to `exec`, which aborts a running gRPC.
+CHILD_DELAY = 0.2
 
 
 class Link:
@@ -46,13 +50,14 @@ class Link:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        parent = os.getpid()
         for follower in self._followers:
             follower.stop()
         with self._lock:
             self._drop()
             yield
         for follower in self._followers:
-            follower.start()
+            follower.start(0 if os.getpid() == parent else CHILD_DELAY)
 
     def close(self) -> None:
         with forks.lock:

@@ -157,7 +157,7 @@ async def test_an_async_view_whose_task_fails_is_stale_and_says_so(etcd, serve, 
 
 
 FORKS = """
-import gc, os, signal, sys, threading
+import gc, os, signal, subprocess, sys, threading, time
 from discoverd.client import Client
 from tests.support.system import until
 
@@ -199,6 +199,11 @@ def forks_again():
 def is_stale():
     assert web.current.stale
 
+def prepare():
+    time.sleep(0.02)  # long enough to connect; `subprocess` then closes every descriptor
+    assert web.current.stale
+
+subprocess.run(["true"], preexec_fn=prepare, check=True)
 asker = threading.Thread(target=keep_asking)
 asker.start()
 for _ in range(5):
