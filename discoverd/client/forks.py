@@ -16,6 +16,8 @@ from weakref import WeakSet
 # How long a fork waits for gRPC to stop. A channel that is not ours keeps it running for good, so
 # after a wait in vain the next is brief.
 PATIENT, BRIEF = 2.0, 0.05
+# One look can miss the last of gRPC's work, and a child forked then hangs.
+LOOKS = 5
 
 _GRPC_THREADS = ("event_engine", "lifeguard", "grpc_", "default-executo", "resolver-execut")
 
@@ -51,10 +53,11 @@ def _pause() -> None:
     _pauses.callback(lock.release)
     for member in _members:
         _pauses.enter_context(member.paused())
-    deadline = time.monotonic() + _patience
-    while (running := _grpc_runs()) and time.monotonic() < deadline:
+    deadline, quiet = time.monotonic() + _patience, 0
+    while quiet < LOOKS and (quiet or time.monotonic() < deadline):
         time.sleep(0.002)
-    _patience = BRIEF if running else PATIENT
+        quiet = 0 if _grpc_runs() else quiet + 1
+    _patience = PATIENT if quiet else BRIEF
 
 
 def _resume() -> None:
