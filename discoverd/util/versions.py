@@ -1,43 +1,49 @@
-"""Semantic versions, and ranges of them."""
+"""Semantic versions: how they are read and ordered."""
 
-import operator
 import re
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
-from semver import Version
+import semver
 
 from discoverd.errors import Invalid, quoted
 
 MAX_LENGTH = 256  # of a version or a range; real ones stay under 60 characters
 
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    ">=": operator.ge,
-    "<=": operator.le,
-    "!=": operator.ne,
-    "==": operator.eq,
-    ">": operator.gt,
-    "<": operator.lt,
-    "=": operator.eq,
-    "": operator.eq,
-}
-_BOUND = re.compile(r"(?:(>=|<=|!=|==|>|<|=)\s*)?([^\s,]+)")
-_WILDCARD = re.compile(r"[vV]?([0-9]+(?:\.[0-9]+)?)(?:\.[xX*]){1,2}")
-# An abbreviated git hash can be all digits, and would pass every minimum.
-_HASH = re.compile(r"[0-9]{5,}(?:[-+]|\Z)")
+_DESCRIBED = re.compile(r"(.+)-([0-9]+)-g[0-9a-f]{4,}(?:-dirty)?")
+# SemVer would read these as a large major number, which passes every minimum.
+_DATE_OR_HASH = re.compile(
+    r"""
+      \d{5}                                 # 1234567, 20241015.2
+    | \d{4}-                                # 2024-10-15, 2024-Oct-15
+    | \d+-(\d|[A-Za-z]+-\d{4})              # 15-10-2024, 15-Oct-2024
+    | [123]\d\.[123]\d\.20\d\d\b            # 15.10.2024
+    """,
+    re.VERBOSE,
+)
+_YEAR = re.compile(r"(?<![\w.+-])[vV]?(?:19|20)\d\d\b")
 
-Test = Callable[[Version], bool]
+
+class Version(NamedTuple):
+    """Ordered by SemVer precedence, and then by distance from the tag."""
+
+    tag: semver.Version
+    commits: int = 0  # as `git describe` counts them
 
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> Version | None:
     """Read a version, with or without a leading `v` and its minor and patch parts."""
     text = text.strip()
-    if len(text) > MAX_LENGTH or not text.isascii() or _HASH.match(text):
+    if len(text) > MAX_LENGTH or not text.isascii():
+        return None
+    tag, commits = text[1:] if text[:1] in "vV" else text, 0
+    if described := _DESCRIBED.fullmatch(tag):
+        tag, commits = described[1], int(described[2])
+    if _DATE_OR_HASH.match(tag):
         return None
     try:
-        return Version.parse(text[1:] if text[:1] in "vV" else text, optional_minor_and_patch=True)
+        return Version(semver.Version.parse(tag, optional_minor_and_patch=True), commits)
     except ValueError:
         return None
 
@@ -49,33 +55,6 @@ def require(text: str) -> Version:
     return version
 
 
-def parse_range(text: str) -> Test:
-    if len(text) > MAX_LENGTH:
-        raise Invalid(f"a version range may have at most {MAX_LENGTH} characters")
-    try:
-        options = [_all_of(part) for part in text.split("||")]
-    except Invalid as error:
-        raise Invalid(
-            f"bad version range {quoted(text)}: {error}; "
-            "write it like '>=2.5.0 <2.7.0 || 3.1.x', with >= > <= < = or !="
-        ) from None
-    return lambda version: any(all(test(version) for test in bounds) for bounds in options)
-
-
-def _all_of(text: str) -> list[Test]:
-    bounds = _BOUND.findall(text)
-    tests = [_bound(*bound) for bound in bounds]
-    if not tests:
-        raise Invalid("a bound is missing")
-    if sum(_OPERATORS[symbol] is operator.eq for symbol, _ in bounds) > 1:
-        raise Invalid("no version equals two others; a space or comma means 'and'")
-    return tests
-
-
-def _bound(symbol: str, text: str) -> Test:
-    compare = _OPERATORS[symbol]
-    if wildcard := _WILDCARD.fullmatch(text):
-        series = tuple(map(int, wildcard[1].split(".")))
-        return lambda version: compare(version.to_tuple()[: len(series)], series)
-    bound = require(text)
-    return lambda version: compare(version, bound)
+def names_year(text: str) -> bool:
+    """Say whether any version in the text starts with a year, as 2024.1.5 does."""
+    return _YEAR.search(text) is not None

@@ -1,61 +1,53 @@
-from contextlib import suppress
+from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from discoverd.errors import Invalid
 from discoverd.util import durations, versions
 
 
-@pytest.mark.parametrize(
-    ("wanted", "inside", "outside"),
-    [
-        (">2.9.0", "2.10.0", "2.9.0"),
-        ("<2.6.0", "2.6.0-dev", "2.6.0"),
-        (">=2.6.0", "3.0.0-beta", "2.6.0-dev"),
-        (">=2.6.0-dev", "v2.6", "2.5.99"),
-        ("=1.0.0+a", "1.0.0+b", "1.0.1"),
-        ("!=1.0.0", "1.0.1", "V1.0.0"),
-        (">= v2.5, <= 2.7", "2.7.0", "2.7.1"),
-        (">=2.5.0 <2.7.0 || >=3.0.0", "3.1.0", "2.8.0"),
-        ("2.6.x", "2.6.0-dev", "2.7.0-dev"),
-        ("2.X", "2.99.0", "3.0.0"),
-        (">2.6.*", "2.7.0", "2.6.9"),
-    ],
-)
-def test_ranges(wanted, inside, outside):
-    test = versions.parse_range(wanted)
-    assert test(versions.require(inside))
-    assert not test(versions.require(outside))
+def test_git_describe_comes_between_its_tag_and_the_next():
+    ordered = [
+        "1.2.0-rc1",
+        "1.2.0-rc1-3-gabc1234",
+        "1.2.0-rc2",
+        "1.2.0",
+        "v1.2-5-gfff1234-dirty",
+        "v1.2.0-10-g0001234",
+        "1.2.1-0",
+    ]
+    for earlier, later in pairwise(map(versions.require, ordered)):
+        assert earlier < later
 
 
 @pytest.mark.parametrize(
-    "bad",
+    "text",
     [
-        "",
-        ">=",
-        "||",
-        "1.0.0 ||",
-        "^1.2",
-        "=>1.0",
-        "1.0 - 2.0",
-        "1 | 2",
-        "1.0, 2.0",
-        "1.x.3",
-        ">1 " * 99,
+        "2024-01-05",
+        "v2024-10-15",
+        "2024.01.05",
+        "2024/10/15",
+        "2024_10_15",
+        "2024-Oct-15",
+        "24-10-15",
+        "15-10-2024",
+        "15-Oct-2024",
+        "15.10.2024",
+        "20241015.2",
+        "2024-10-15-3-gabc1234",
+        "1234567",
+        "v1234567",
+        "1234567-dirty",
+        "abc1234",
     ],
 )
-def test_bad_ranges(bad):
-    with pytest.raises(Invalid, match="range"):
-        versions.parse_range(bad)
+def test_a_date_or_a_hash_is_not_a_version(text):
+    assert versions.parse(text) is None
 
 
-@settings(max_examples=500)
-@given(st.text() | st.text("0123.xv<>=!|, -+a*\n"))
-def test_any_text_is_a_range_or_a_clear_error(text):
-    with suppress(Invalid):
-        assert versions.parse_range(text)(versions.require("1.2.3")) in (True, False)
+@pytest.mark.parametrize("text", ["1.2.2024", "24.10", "2-beta", "1.2.0-2024-01-05", "120.0.6099"])
+def test_a_version_may_resemble_a_date(text):
+    assert versions.parse(text)
 
 
 def test_durations():
