@@ -12,6 +12,7 @@ T = TypeVar("T")
 SLICE = 1000
 # Seconds for which a proof keeps a set fresh. Streams too must hear within the promised 10.
 FRESH_FOR = 9.5
+DEFAULT_WEIGHT = 100
 
 
 def slices(items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
@@ -40,6 +41,8 @@ class Instance(Struct, frozen=True, gc=False, omit_defaults=True):
     labels: dict[str, str]
     held: bool = False
     record: str | None = None
+    weight: int = DEFAULT_WEIGHT  # its share, relative to the others'
+    priority: int = 0  # the lowest comes first
 
 
 class Kind(StrEnum):

@@ -7,7 +7,7 @@ import msgspec
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from discoverd.catalog.view import View
-from discoverd.model import Instance
+from discoverd.model import DEFAULT_WEIGHT, Instance
 from discoverd.v1.discovery_pb2 import AddressSet, WatchResponse
 
 MAX_MESSAGE = 3 << 20  # under a stock client's 4 MiB, with room for headers
@@ -53,7 +53,7 @@ def _encode(instances: list[Instance]) -> list[bytes]:
     message = AddressSet()
     add = message.instances.add
     for each in instances:
-        add(
+        added = add(
             key=each.key,
             address=each.address,
             id=each.id,
@@ -63,6 +63,10 @@ def _encode(instances: list[Instance]) -> list[bytes]:
             held=each.held,
             record=each.record,
         )
+        if each.weight != DEFAULT_WEIGHT:
+            added.weight = each.weight
+        if each.priority:
+            added.priority = each.priority
     encoded = message.SerializeToString()
     if len(encoded) <= MAX_MESSAGE or len(instances) == 1:
         return [encoded]
