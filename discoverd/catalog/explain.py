@@ -50,8 +50,7 @@ def _why_in(key: bytes, instance: Instance, service: Service) -> str:
         return "held: it vanished when etcd was restored or wiped"
     if instance.state == "ready":
         return "passes the filters"
-    cause = service.table.failed_check(key)
-    return f"its health check fails: {cause}" if cause else "marked as stopping"
+    return service.table.why_draining(key, instance)
 
 
 def counts(service: Service) -> tuple[dict[str, int], dict[str, int]]:

@@ -43,6 +43,12 @@ class Table:
             if instance and not instance.held and key in self.records:
                 yield self.records[key], instance
 
+    def why_draining(self, key: bytes, instance: Instance) -> str:
+        # A long answer is made in slices, between which the key may change.
+        if key in self.records and self.members.get(key) == instance:
+            return self.reader.why_draining(self.records[key])
+        return "it was draining, and has just changed"
+
     def failed_check(self, key: bytes) -> str:
         """Why a draining instance is out only until its health check passes, if it is."""
         return self.reader.failed_check(self.records[key]) if key in self.records else ""

@@ -26,7 +26,9 @@ def fold(key: str) -> str:
 
 def _read(value: Any, kind: inspect.Type, where: str, folder: Path) -> Any:
     match kind:
-        case inspect.UnionType(types=(present, inspect.NoneType())):
+        case inspect.UnionType(types=(_, inspect.DictType() as table, _)) if type(value) is dict:
+            return _read(value, table, where, folder)
+        case inspect.UnionType(types=(present, *_, inspect.NoneType())):
             return _read(value, present, where, folder)
         case inspect.StructType():
             return _struct(value, kind, where, folder)

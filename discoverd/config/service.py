@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from discoverd.config.filters import Filter
-from discoverd.errors import Invalid
+from discoverd.errors import Invalid, quoted
 from discoverd.model import KeyRange
 from discoverd.util import address
 
@@ -20,18 +20,24 @@ class Fields(Struct, kw_only=True):
     port: str | None = None
     id: str | None = None
     version: str | None = None
-    labels: str | None = None
+    labels: str | dict[str, str] | None = None  # the path of all labels, or of each
     draining: str | None = None
+    ready: dict[str, str] = {}  # the value that each path must have
+    weight: str | None = None
 
     def __post_init__(self) -> None:
         if bool(self.address) == bool(self.host) or (self.address and self.port):
             raise Invalid("set either address, or host and port")
+        if "" in self.ready or (isinstance(self.labels, dict) and "" in self.labels.values()):
+            raise Invalid("a path in labels or ready is empty")
 
 
 class ServiceConfig(Struct, kw_only=True):
     prefix: str | None = None
     key: str | None = None
-    format: Literal["session", "etcd", "kratos", "go-micro", "plain", "custom"] = "session"
+    format: Literal[
+        "session", "etcd", "kratos", "go-micro", "plain", "kitex", "skydns", "dubbo", "custom"
+    ] = "session"
     scheme: str = "grpc"
     fields: Fields | None = None
     min_version: str | None = None
@@ -49,6 +55,11 @@ class ServiceConfig(Struct, kw_only=True):
             raise Invalid("set exactly one of prefix and key")
         if (self.format == "custom") != (self.fields is not None):
             raise Invalid('fields and format = "custom" go together')
+        if self.fields and isinstance(self.fields.labels, dict):
+            for name in sorted(self.labels.keys() - self.fields.labels.keys()):
+                raise Invalid(
+                    f"no record can have the label {quoted(name)}: fields.labels lacks it"
+                )
         self.scheme = self.scheme.lower()
         dialable = address.dialable
         self.overrides = {dialable(old): dialable(new) for old, new in self.overrides.items()}

@@ -3,12 +3,16 @@
 from typing import Any
 
 from discoverd.config.service import ServiceConfig
+from discoverd.errors import quoted
+from discoverd.model import DEFAULT_WEIGHT
 from discoverd.records.document import (
     Parsed,
     fields,
     flag,
+    host_address,
     labels,
     load,
+    number,
     required,
     text,
     url_address,
@@ -25,17 +29,33 @@ def read(value: bytes, config: ServiceConfig) -> Parsed:
     if paths.address:
         address = url_address(required(*at(paths.address)))
     else:
-        host = required(*at(paths.host))
-        address = f"[{host}]" if host.count(":") > 1 and not host.startswith("[") else host
-        if paths.port:
-            address += f":{required(*at(paths.port))}"
+        address = required(*at(paths.host))
+        # With no path to a port, the host may bring its own.
+        if paths.port or not _has_port(address):
+            address = host_address(
+                address, text(*at(paths.port)), paths.port or "the port", config.port
+            )
+    if isinstance(paths.labels, dict):
+        found = labels({name: at(path)[0] for name, path in paths.labels.items()}, "labels")
+    else:
+        found = labels(*at(paths.labels))
+    why_draining = "marked as stopping" if flag(*at(paths.draining)) else ""
+    for path, wanted in paths.ready.items():
+        if text(*at(path)) != wanted:
+            why_draining = f"{path} is not {quoted(wanted)}"
     return (
         address,
         text(*at(paths.id)),
         text(*at(paths.version)),
-        flag(*at(paths.draining)),
-        labels(*at(paths.labels)),
+        why_draining,
+        found,
+        number(*at(paths.weight), DEFAULT_WEIGHT),
+        0,
     )
+
+
+def _has_port(host: str) -> bool:
+    return host.count(":") == 1 or "]:" in host
 
 
 def _follow(document: dict[str, Any], steps: list[str]) -> Any:

@@ -14,10 +14,13 @@ from discoverd.errors import Invalid, quoted
 
 S = TypeVar("S", bound=msgspec.Struct)
 
+MAX_BYTES = 256 << 10  # go-micro's records, the largest known, reach tens of kilobytes
 MAX_DEPTH = 200  # go-micro's method schemas, the deepest known, stay under 20
+MAX_NUMBER = (1 << 32) - 1  # what a weight or a priority may be in protobuf
 
-# What a format finds in a record: address, id, version, whether it drains, labels.
-Parsed = tuple[str, str, str, bool, dict[str, str]]
+Document = dict[str, Any]  # a JSON object, with its field names in lower case
+# What a format finds: address, id, version, why it drains (or ""), labels, weight, priority.
+Parsed = tuple[str, str, str, str, dict[str, str], int, int]
 NO_LABELS: dict[str, str] = {}
 
 # Numbers keep their text: version 2.10 is not 2.1.
@@ -25,10 +28,14 @@ _decode = msgspec.json.Decoder(float_hook=str).decode
 _encode = msgspec.json.Encoder().encode
 _NOT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', re.DOTALL)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False, "": False}
+is_integer = re.compile(r"[+-]?[0-9]{1,19}").fullmatch
 
 
-def load(value: bytes) -> dict[str, Any]:
-    """Decode a JSON object, with its field names in lower case."""
+class NoInstance(Invalid):
+    """A sound record of its registry, which is about something else."""
+
+
+def load(value: bytes) -> Document:
     _check_depth(value)
     return fields(_json(value.removeprefix(BOM_UTF8)), "the record")
 
@@ -63,7 +70,7 @@ def _json(value: bytes) -> Any:
         raise Invalid(f"not valid JSON ({error})" if value else "the value is empty") from None
 
 
-def fields(value: Any, name: str) -> dict[str, Any]:
+def fields(value: Any, name: str) -> Document:
     if type(value) is not dict:
         raise Invalid(f"{name} is not a JSON object")
     names = _folded(tuple(value))
@@ -98,9 +105,18 @@ def required(value: Any, name: str) -> str:
     raise Invalid(f"{name} is missing")
 
 
-def flag(value: Any, name: str) -> bool:
+def number(value: Any, name: str, default: int = 0, *, clamp: bool = False) -> int:
+    """With `clamp`, a negative number reads as 0."""
+    if not (given := text(value, name)):
+        return default
+    if not is_integer(given) or int(given) > MAX_NUMBER or (int(given) < 0 and not clamp):
+        raise Invalid(f"{name} must be a whole number from 0 to {MAX_NUMBER}, not {quoted(given)}")
+    return max(int(given), 0)
+
+
+def flag(value: Any, name: str, default: bool = False) -> bool:
     if value is None:
-        return False
+        return default
     try:
         return _FLAGS[text(value, name).lower()]
     except KeyError:
@@ -117,10 +133,15 @@ def _labels(encoded: bytes, field: str) -> dict[str, str]:
     given = _json(encoded)
     if given is None:
         return NO_LABELS
-    if type(given) is not dict:
-        raise Invalid(f"{field} must be a JSON object")
+    if type(given) is dict:
+        pairs = list(given.items())
+    elif type(given) is list:
+        tags = [text(tag, f"each of {field}").partition("=") for tag in given]
+        pairs = [(name, value if equals else "true") for name, equals, value in tags if name]
+    else:
+        raise Invalid(f"{field} must be a JSON object or a list")
     found: dict[str, str] = {}
-    for name, value in given.items():
+    for name, value in pairs:
         if isinstance(value, list | dict):
             value = msgspec.json.encode(value, order="sorted").decode()
         if value is not None:
@@ -128,6 +149,15 @@ def _labels(encoded: bytes, field: str) -> dict[str, str]:
             if found.setdefault(name.strip(), label) != label:
                 raise Invalid(f"label {quoted(name)} is given twice, with different values")
     return dict(sorted(found.items()))
+
+
+def host_address(host: str, port: str, port_name: str, default_port: int | None) -> str:
+    """Join a host and a port that a record keeps apart. Go writes 0 or -1 for no port."""
+    if port in ("", "0", "-1"):
+        if default_port is None:
+            raise Invalid(f"{port_name} is missing, and the service sets no port")
+        port = str(default_port)
+    return f"[{host}]:{port}" if host.count(":") > 1 and host[0] != "[" else f"{host}:{port}"
 
 
 def url_address(url: str) -> str:

@@ -2,7 +2,10 @@
 
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
-from discoverd.records.document import Parsed, labels, load, required, text
+from discoverd.model import DEFAULT_WEIGHT
+from discoverd.records.document import Document, Parsed, labels, load, required, text
+
+MARKS = {"addr"}
 
 
 def read(value: bytes, _config: ServiceConfig) -> Parsed:
@@ -14,4 +17,8 @@ def read(value: bytes, _config: ServiceConfig) -> Parsed:
     metadata = get("metadata")
     found = labels(metadata if isinstance(metadata, dict) else None, "Metadata")
     version = next((label for name, label in found.items() if name.lower() == "version"), "")
-    return address, "", version, False, found
+    return address, "", version, "", found, DEFAULT_WEIGHT, 0
+
+
+def wrote(key: str, record: Document) -> bool:
+    return "/" in key and record.keys() - {"metadata"} == {"op", "addr"} and record["op"] in (0, 1)

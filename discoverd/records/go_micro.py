@@ -2,7 +2,10 @@
 
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
-from discoverd.records.document import Parsed, fields, labels, load, required, text
+from discoverd.model import DEFAULT_WEIGHT
+from discoverd.records.document import Document, Parsed, fields, labels, load, required, text
+
+MARKS = {"nodes"}
 
 
 def read(value: bytes, _config: ServiceConfig) -> Parsed:
@@ -15,6 +18,15 @@ def read(value: bytes, _config: ServiceConfig) -> Parsed:
         required(get("address"), "the node's address"),
         text(get("id"), "the node's id"),
         text(service.get("version"), "version"),
-        False,
+        "",
         labels(get("metadata"), "the node's metadata"),
+        DEFAULT_WEIGHT,
+        0,
     )
+
+
+def wrote(key: str, record: Document) -> bool:
+    match record:
+        case {"name": str(name), "version": _, "nodes": [{"id": str(node), "address": str()}]}:
+            return key.endswith(f"/{name.replace('/', '-')}/{node.replace('/', '-')}")
+    return False

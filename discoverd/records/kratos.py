@@ -1,8 +1,24 @@
 """Kratos's `ServiceInstance`, with one endpoint URL per scheme."""
 
+import re
+
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid, quoted
-from discoverd.records.document import Parsed, labels, load, text, url_address
+from discoverd.model import DEFAULT_WEIGHT
+from discoverd.records.document import (
+    Document,
+    Parsed,
+    is_integer,
+    labels,
+    load,
+    number,
+    text,
+    url_address,
+)
+
+MARKS = {"endpoints"}
+
+_is_secure = re.compile(r"[?&]issecure=(?:true|t|1)(?:&|\Z)").search
 
 
 def read(value: bytes, config: ServiceConfig) -> Parsed:
@@ -11,14 +27,32 @@ def read(value: bytes, config: ServiceConfig) -> Parsed:
     if not isinstance(endpoints, list) or not endpoints:
         raise Invalid("endpoints must be a list of URLs")
     urls = [text(endpoint, "an endpoint") for endpoint in endpoints]
-    url = next((url for url in urls if url.lower().startswith(f"{config.scheme}://")), None)
+    url = next((url for url in urls if _scheme(url) == config.scheme and "://" in url), None)
     if url is None:
-        others = ", ".join(quoted(url.partition("://")[0]) for url in urls[:5])
+        others = ", ".join(quoted(_scheme(url)) for url in urls[:5])
         raise Invalid(f"no {config.scheme}:// endpoint: set scheme to one of {others}")
+    metadata = labels(get("metadata"), "metadata")
+    weight = metadata.get("weight", "")
     return (
         url_address(url),
         text(get("id"), "id"),
         text(get("version"), "version"),
-        False,
-        labels(get("metadata"), "metadata"),
+        "",
+        metadata,
+        # Kratos passes over a weight that is no integer.
+        number(weight, "metadata.weight", clamp=True) if is_integer(weight) else DEFAULT_WEIGHT,
+        0,
     )
+
+
+def wrote(key: str, record: Document) -> bool:
+    match record:
+        case {"id": str(id_), "name": str(name), "endpoints": [str(url), *_]}:
+            return "://" in url and key.endswith(f"/{name}/{id_}")
+    return False
+
+
+def _scheme(url: str) -> str:
+    """`grpc://...?isSecure=true` is the older spelling of `grpcs://...`."""
+    scheme, _, rest = url.lower().partition("://")
+    return f"{scheme}s" if scheme in ("grpc", "http") and _is_secure(rest) else scheme

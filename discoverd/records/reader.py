@@ -1,27 +1,17 @@
 """Applies one service's settings to a record: prefix boundary, format, overrides and filter."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Instance, Kind, Record, Skip
-from discoverd.records import custom, etcd_naming, go_micro, kratos, plain, session
-from discoverd.records.document import Parsed
+from discoverd.records import session
+from discoverd.records.document import MAX_BYTES, NoInstance
+from discoverd.records.formats import FORMATS
+from discoverd.records.recognise import likeliest
 from discoverd.util import address
-
-MAX_BYTES = 256 << 10  # go-micro's records, the largest known, reach tens of kilobytes
-
-FORMATS: dict[str, Callable[[bytes, ServiceConfig], Parsed]] = {
-    "session": session.read,
-    "etcd": etcd_naming.read,
-    "kratos": kratos.read,
-    "go-micro": go_micro.read,
-    "plain": plain.read,
-    "custom": custom.read,
-}
 
 BOOKKEEPING = Skip(Kind.IGNORED, "Milvus's id counter or version marker, not a record")
 
@@ -47,10 +37,14 @@ class Reader:
         config = self._config
         try:
             key = record.key.decode()
-            found, id_, version, draining, labels = self._format(record.value, config)
+            found, id_, version, draining, labels, weight, priority = self._format(
+                record.value, config
+            )
             found = address.dialable(found, config.port)
         except UnicodeDecodeError:
             return Skip(Kind.REJECTED, "the key is not UTF-8")
+        except NoInstance as error:
+            return Skip(Kind.IGNORED, str(error))
         except Invalid as error:
             return self._unreadable(record, str(error))
         if config.port or config.overrides:
@@ -60,12 +54,21 @@ class Reader:
             found,
             id_,
             _shared(version),
-            "draining" if draining else "ready",
+            "draining" if draining or not weight else "ready",
             labels,
             record.held,
+            None,
+            weight,
+            priority,
         )
         skip = self._check(instance)
         return Skip(skip.kind, skip.reason, instance) if skip else instance
+
+    def why_draining(self, record: Record) -> str:
+        if cause := self.failed_check(record):
+            return f"its health check fails: {cause}"
+        # To some registries, a weight of 0 is the default.
+        return self._format(record.value, self._config)[3] or f"its weight is 0{self._hint(record)}"
 
     def failed_check(self, record: Record) -> str:
         with suppress(Invalid):
@@ -91,9 +94,11 @@ class Reader:
     def _unreadable(self, record: Record, reason: str) -> Skip:
         if record.key.endswith((b"/id", b"/version")) and b"{" not in record.value:
             return BOOKKEEPING
-        for other, read in FORMATS.items():
-            if other not in (self._config.format, "custom"):
-                with suppress(Invalid):
-                    address.dialable(read(record.value, self._config)[0])
-                    return Skip(Kind.REJECTED, f'{reason}; format = "{other}" would read it')
-        return Skip(Kind.REJECTED, reason)
+        return Skip(Kind.REJECTED, reason + self._hint(record))
+
+    def _hint(self, record: Record) -> str:
+        if (other := likeliest(record.value)) and other != self._config.format:
+            with suppress(Invalid):
+                address.dialable(FORMATS[other](record.value, self._config)[0])
+                return f'; format = "{other}" would read it'
+        return ""

@@ -5,8 +5,20 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from discoverd.config.service import ServiceConfig
-from discoverd.records.document import Parsed, flag, labels, loader, required, text
+from discoverd.model import DEFAULT_WEIGHT
+from discoverd.records.document import (
+    NO_LABELS,
+    Document,
+    Parsed,
+    flag,
+    labels,
+    loader,
+    number,
+    required,
+    text,
+)
 
+MARKS = {"address"}
 _NULL = Raw(b"null")
 
 
@@ -16,6 +28,7 @@ class _Session(Struct, gc=False, forbid_unknown_fields=True):
     Version: Any = None
     Stopping: Any = None
     Reason: Any = None
+    Weight: Any = None
     ServerLabels: Raw = _NULL
     # Unused. A record with a field that is not listed reads the same, only more slowly.
     ServerName: Raw = _NULL
@@ -34,13 +47,21 @@ _load = loader(_Session)
 
 def read(value: bytes, _config: ServiceConfig) -> Parsed:
     session = _load(value)
+    # Most records lack these three, and are read sooner without the calls.
+    stopping, given, weight = session.Stopping, session.ServerLabels, session.Weight
     return (
         required(session.Address, "Address"),
         text(session.ServerID, "ServerID"),
         text(session.Version, "Version"),
-        flag(session.Stopping, "Stopping"),
-        labels(session.ServerLabels, "ServerLabels"),
+        "marked as stopping" if stopping is not None and flag(stopping, "Stopping") else "",
+        NO_LABELS if given is _NULL else labels(given, "ServerLabels"),
+        DEFAULT_WEIGHT if weight is None else number(weight, "Weight", DEFAULT_WEIGHT),
+        0,
     )
+
+
+def wrote(_key: str, record: Document) -> bool:
+    return str(record.get("serverid")).isdecimal() and ":" in str(record["address"])
 
 
 def reason(value: bytes) -> str:

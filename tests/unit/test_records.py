@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from discoverd.config.service import Fields, ServiceConfig
 from discoverd.model import Instance, Kind, Record, Skip
-from discoverd.records.reader import FORMATS, MAX_BYTES, Reader
+from discoverd.records.document import MAX_BYTES
+from discoverd.records.formats import FORMATS
+from discoverd.records.reader import Reader
 from discoverd.util import address
 
 CLEAN = '{"ServerID":7,"Address":"127.0.0.7:80","Version":"2.10","Stopping":true,"ServerLabels":{"a":"1.10","b":"true"}}'  # noqa: E501
@@ -89,7 +91,7 @@ def test_undialable_addresses_are_rejected(bad):
         ('{"Address":["localhost:1"]}', "single value"),
         ('{"Address":"localhost:1","address":"127.0.0.3:1"}', "given twice"),
         ('{"Address":"localhost:1","Stopping":"maybe"}', "true or false"),
-        ('{"Address":"localhost:1","ServerLabels":[]}', "ServerLabels"),
+        ('{"Address":"localhost:1","ServerLabels":"a"}', "ServerLabels"),
         ('{"Address":"localhost:1","x":' + "[" * 5000 + "]" * 5000 + "}", "nests deeper"),
         ('{"Address":"localhost:1","x":"' + "x" * MAX_BYTES + '"}', "larger than 256 KiB"),
     ],
