@@ -29,6 +29,9 @@ class Table:
 
     def apply(self, changes: Changes) -> list[Move]:
         moves: list[Move] = []
+        if scope := self.reader.scope:
+            again = scope.follow(changes)
+            changes = {key: self.records[key] for key in again if key in self.records} | changes
         for key, record in changes.items():
             self._put(key, record, moves)
         if self._picks:

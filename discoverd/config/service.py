@@ -36,7 +36,16 @@ class ServiceConfig(Struct, kw_only=True):
     prefix: str | None = None
     key: str | None = None
     format: Literal[
-        "session", "etcd", "kratos", "go-micro", "plain", "kitex", "skydns", "dubbo", "custom"
+        "session",
+        "etcd",
+        "kratos",
+        "go-micro",
+        "plain",
+        "kitex",
+        "skydns",
+        "dubbo",
+        "patroni",
+        "custom",
     ] = "session"
     scheme: str = "grpc"
     fields: Fields | None = None
@@ -65,6 +74,18 @@ class ServiceConfig(Struct, kw_only=True):
         self.overrides = {dialable(old): dialable(new) for old, new in self.overrides.items()}
         self.fallback = sorted(set(map(dialable, self.fallback)))
         self.filter()
+        if self.format == "patroni":
+            self._check_patroni()
+
+    def _check_patroni(self) -> None:
+        if not self.key_range.start.startswith(b"/") or self.key_range.start == b"/" or self.key:
+            raise Invalid('format = "patroni" needs a prefix such as "/service/SCOPE/members/"')
+        if self.pick == "oldest":
+            raise Invalid('to pick Patroni\'s leader, set labels = {role = "primary"}, not pick')
+        if self.labels.get("role") == "master":
+            raise Invalid('Patroni\'s role "master" reads as "primary": filter by that')
+        if self.labels.get("role") == "primary" and len(self.fallback) > 1:
+            raise Invalid("there is only one primary, so it can have only one fallback address")
 
     def filter(self) -> Filter:
         return Filter.of(self.min_version, self.version, self.labels.items())
@@ -72,8 +93,12 @@ class ServiceConfig(Struct, kw_only=True):
     @property
     def lost_lease_limit(self) -> float:
         """How long instances may outlast their leases. Where the lease is a fence, not at all."""
-        return 0 if self.key or self.pick == "oldest" else self.hold_lost
+        is_fence = self.key or self.pick == "oldest" or self.format == "patroni"
+        return 0 if is_fence else self.hold_lost
 
     @property
     def key_range(self) -> KeyRange:
-        return KeyRange((self.prefix or self.key or "").encode(), exact=not self.prefix)
+        start = self.prefix or self.key or ""
+        if self.format == "patroni":  # the whole scope, for its leader key
+            start = start.rstrip("/").removesuffix("/members") + "/"
+        return KeyRange(start.encode(), exact=not self.prefix)

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from discoverd.errors import Invalid, quoted
+from discoverd.model import Kind, Skip
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -22,6 +23,7 @@ Document = dict[str, Any]  # a JSON object, with its field names in lower case
 # What a format finds: address, id, version, why it drains (or ""), labels, weight, priority.
 Parsed = tuple[str, str, str, str, dict[str, str], int, int]
 NO_LABELS: dict[str, str] = {}
+BOOKKEEPING = Skip(Kind.IGNORED, "the registry's own bookkeeping, not a record")  # never logged
 
 # Numbers keep their text: version 2.10 is not 2.1.
 _decode = msgspec.json.Decoder(float_hook=str).decode

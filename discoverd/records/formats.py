@@ -11,6 +11,7 @@ from discoverd.records import (
     go_micro,
     kitex,
     kratos,
+    patroni,
     plain,
     session,
     skydns,
@@ -31,6 +32,7 @@ class Format(Protocol):
 
 # Where a record has the marks of two, the first is the likelier.
 JSON_FORMATS: dict[str, Format] = {
+    "patroni": patroni,
     "dubbo": dubbo,
     "kitex": kitex,
     "session": session,

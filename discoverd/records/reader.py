@@ -7,13 +7,13 @@ from functools import lru_cache
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Instance, Kind, Record, Skip
-from discoverd.records import session
-from discoverd.records.document import MAX_BYTES, NoInstance
+from discoverd.records import patroni, session
+from discoverd.records.document import BOOKKEEPING, MAX_BYTES, NoInstance
 from discoverd.records.formats import FORMATS
 from discoverd.records.recognise import likeliest
 from discoverd.util import address
 
-BOOKKEEPING = Skip(Kind.IGNORED, "Milvus's id counter or version marker, not a record")
+__all__ = ["BOOKKEEPING", "Reader"]
 
 # Few versions are in use at a time. `sys.intern` would keep them for ever on Python 3.12.
 _shared = lru_cache(maxsize=1024)(str)
@@ -26,20 +26,24 @@ class Reader:
         self._config = config
         self._format = FORMATS[config.format]
         self._check = config.filter().checker()
-        prefix = config.prefix or ""
+        self.scope = patroni.Scope(config.key_range.start) if config.format == "patroni" else None
+        prefix = "" if self.scope else config.prefix or ""
         self._boundary = len(prefix.encode()) if prefix[-1:].isalnum() else 0
 
     def read(self, record: Record) -> Instance | Skip:
         if self._boundary and not _BOUNDARY.match(record.key, self._boundary):
             return self._passed_over(record.key)
+        if self.scope and (skip := self.scope.passed_over(record.key)):
+            return skip
         if len(record.value) > MAX_BYTES:
             return Skip(Kind.REJECTED, f"the record is larger than {MAX_BYTES >> 10} KiB")
         config = self._config
         try:
             key = record.key.decode()
-            found, id_, version, draining, labels, weight, priority = self._format(
-                record.value, config
-            )
+            parsed = self._format(record.value, config)
+            if self.scope:
+                parsed = self.scope.confirm(record.key, parsed)
+            found, id_, version, draining, labels, weight, priority = parsed
             found = address.dialable(found, config.port)
         except UnicodeDecodeError:
             return Skip(Kind.REJECTED, "the key is not UTF-8")
@@ -67,8 +71,10 @@ class Reader:
     def why_draining(self, record: Record) -> str:
         if cause := self.failed_check(record):
             return f"its health check fails: {cause}"
+        parsed = self._format(record.value, self._config)
+        why = (self.scope.confirm(record.key, parsed) if self.scope else parsed)[3]
         # To some registries, a weight of 0 is the default.
-        return self._format(record.value, self._config)[3] or f"its weight is 0{self._hint(record)}"
+        return why or f"its weight is 0{self._hint(record)}"
 
     def failed_check(self, record: Record) -> str:
         with suppress(Invalid):

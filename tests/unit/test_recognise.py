@@ -24,6 +24,10 @@ RECORDS = {
         "kitex/registry-etcd/web/127.0.0.2:80",
         '{"network":"tcp","address":"127.0.0.2:80","weight":10,"tags":null}',
     ),
+    "patroni": (
+        "/service/main/members/a",
+        '{"conn_url":"postgres://127.0.0.2:5432/postgres","state":"running","role":"master"}',
+    ),
     "skydns": ("/skydns/local/web/1", '{"host":"127.0.0.2"}'),
     "dubbo": (
         "/services/web/127.0.0.2:80",

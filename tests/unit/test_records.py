@@ -245,7 +245,8 @@ def test_bad_records_of_other_formats(config, value, cause):
     assert cause in reason(value, **config)
 
 
-NAMES = st.sampled_from([*json.loads(CLEAN), *KRATOS, *MICRO, *NAMING, "address", "host", "port"])
+OTHERS = ["address", "host", "port", "weight", "tags", "conn_url", "state", "role"]
+NAMES = st.sampled_from([*json.loads(CLEAN), *KRATOS, *MICRO, *NAMING, *OTHERS])
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 VALUES = st.recursive(
     SCALARS | st.sampled_from(["localhost:1", "grpc://localhost:1", "grpc://[", "[::1]:1"]),
@@ -264,5 +265,5 @@ SPLICED = st.builds(
 def test_no_value_crashes_a_format_or_slips_a_bad_address_through(value):
     for name in FORMATS:
         config = custom(host="host.0", port="port") if name == "custom" else {"format": name}
-        verdict = read(value, **config)
+        verdict = read(value, "/s/members/1", prefix="/s/", **config)
         assert isinstance(verdict, Skip) or address.dialable(verdict.address) == verdict.address
