@@ -29,6 +29,9 @@ class Table:
 
     def apply(self, changes: Changes) -> list[Move]:
         moves: list[Move] = []
+        if scope := self.reader.scope:
+            again = scope.follow(changes)
+            changes = {key: self.records[key] for key in again if key in self.records} | changes
         for key, record in changes.items():
             self._put(key, record, moves)
         if self._picks:
@@ -42,6 +45,12 @@ class Table:
             instance = skip.instance if skip else self.members.get(key)
             if instance and not instance.held and key in self.records:
                 yield self.records[key], instance
+
+    def why_draining(self, key: bytes, instance: Instance) -> str:
+        # A long answer is made in slices, between which the key may change.
+        if key in self.records and self.members.get(key) == instance:
+            return self.reader.why_draining(self.records[key])
+        return "it was draining, and has just changed"
 
     def failed_check(self, key: bytes) -> str:
         """Why a draining instance is out only until its health check passes, if it is."""

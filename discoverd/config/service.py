@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from discoverd.config.filters import Filter
-from discoverd.errors import Invalid
+from discoverd.errors import Invalid, quoted
 from discoverd.model import KeyRange
 from discoverd.util import address
 
@@ -20,18 +20,33 @@ class Fields(Struct, kw_only=True):
     port: str | None = None
     id: str | None = None
     version: str | None = None
-    labels: str | None = None
+    labels: str | dict[str, str] | None = None  # the path of all labels, or of each
     draining: str | None = None
+    ready: dict[str, str] = {}  # the value that each path must have
+    weight: str | None = None
 
     def __post_init__(self) -> None:
         if bool(self.address) == bool(self.host) or (self.address and self.port):
             raise Invalid("set either address, or host and port")
+        if "" in self.ready or (isinstance(self.labels, dict) and "" in self.labels.values()):
+            raise Invalid("a path in labels or ready is empty")
 
 
 class ServiceConfig(Struct, kw_only=True):
     prefix: str | None = None
     key: str | None = None
-    format: Literal["session", "etcd", "kratos", "go-micro", "plain", "custom"] = "session"
+    format: Literal[
+        "session",
+        "etcd",
+        "kratos",
+        "go-micro",
+        "plain",
+        "kitex",
+        "skydns",
+        "dubbo",
+        "patroni",
+        "custom",
+    ] = "session"
     scheme: str = "grpc"
     fields: Fields | None = None
     min_version: str | None = None
@@ -49,11 +64,28 @@ class ServiceConfig(Struct, kw_only=True):
             raise Invalid("set exactly one of prefix and key")
         if (self.format == "custom") != (self.fields is not None):
             raise Invalid('fields and format = "custom" go together')
+        if self.fields and isinstance(self.fields.labels, dict):
+            for name in sorted(self.labels.keys() - self.fields.labels.keys()):
+                raise Invalid(
+                    f"no record can have the label {quoted(name)}: fields.labels lacks it"
+                )
         self.scheme = self.scheme.lower()
         dialable = address.dialable
         self.overrides = {dialable(old): dialable(new) for old, new in self.overrides.items()}
         self.fallback = sorted(set(map(dialable, self.fallback)))
         self.filter()
+        if self.format == "patroni":
+            self._check_patroni()
+
+    def _check_patroni(self) -> None:
+        if not self.key_range.start.startswith(b"/") or self.key_range.start == b"/" or self.key:
+            raise Invalid('format = "patroni" needs a prefix such as "/service/SCOPE/members/"')
+        if self.pick == "oldest":
+            raise Invalid('to pick Patroni\'s leader, set labels = {role = "primary"}, not pick')
+        if self.labels.get("role") == "master":
+            raise Invalid('Patroni\'s role "master" reads as "primary": filter by that')
+        if self.labels.get("role") == "primary" and len(self.fallback) > 1:
+            raise Invalid("there is only one primary, so it can have only one fallback address")
 
     def filter(self) -> Filter:
         return Filter.of(self.min_version, self.version, self.labels.items())
@@ -61,8 +93,12 @@ class ServiceConfig(Struct, kw_only=True):
     @property
     def lost_lease_limit(self) -> float:
         """How long instances may outlast their leases. Where the lease is a fence, not at all."""
-        return 0 if self.key or self.pick == "oldest" else self.hold_lost
+        is_fence = self.key or self.pick == "oldest" or self.format == "patroni"
+        return 0 if is_fence else self.hold_lost
 
     @property
     def key_range(self) -> KeyRange:
-        return KeyRange((self.prefix or self.key or "").encode(), exact=not self.prefix)
+        start = self.prefix or self.key or ""
+        if self.format == "patroni":  # the whole scope, for its leader key
+            start = start.rstrip("/").removesuffix("/members") + "/"
+        return KeyRange(start.encode(), exact=not self.prefix)

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from discoverd.config.service import Fields, ServiceConfig
 from discoverd.model import Instance, Kind, Record, Skip
-from discoverd.records.reader import FORMATS, MAX_BYTES, Reader
+from discoverd.records.document import MAX_BYTES
+from discoverd.records.formats import FORMATS
+from discoverd.records.reader import Reader
 from discoverd.util import address
 
 CLEAN = '{"ServerID":7,"Address":"127.0.0.7:80","Version":"2.10","Stopping":true,"ServerLabels":{"a":"1.10","b":"true"}}'  # noqa: E501
@@ -89,7 +91,7 @@ def test_undialable_addresses_are_rejected(bad):
         ('{"Address":["localhost:1"]}', "single value"),
         ('{"Address":"localhost:1","address":"127.0.0.3:1"}', "given twice"),
         ('{"Address":"localhost:1","Stopping":"maybe"}', "true or false"),
-        ('{"Address":"localhost:1","ServerLabels":[]}', "ServerLabels"),
+        ('{"Address":"localhost:1","ServerLabels":"a"}', "ServerLabels"),
         ('{"Address":"localhost:1","x":' + "[" * 5000 + "]" * 5000 + "}", "nests deeper"),
         ('{"Address":"localhost:1","x":"' + "x" * MAX_BYTES + '"}', "larger than 256 KiB"),
     ],
@@ -243,7 +245,8 @@ def test_bad_records_of_other_formats(config, value, cause):
     assert cause in reason(value, **config)
 
 
-NAMES = st.sampled_from([*json.loads(CLEAN), *KRATOS, *MICRO, *NAMING, "address", "host", "port"])
+OTHERS = ["address", "host", "port", "weight", "tags", "conn_url", "state", "role"]
+NAMES = st.sampled_from([*json.loads(CLEAN), *KRATOS, *MICRO, *NAMING, *OTHERS])
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 VALUES = st.recursive(
     SCALARS | st.sampled_from(["localhost:1", "grpc://localhost:1", "grpc://[", "[::1]:1"]),
@@ -262,5 +265,5 @@ SPLICED = st.builds(
 def test_no_value_crashes_a_format_or_slips_a_bad_address_through(value):
     for name in FORMATS:
         config = custom(host="host.0", port="port") if name == "custom" else {"format": name}
-        verdict = read(value, **config)
+        verdict = read(value, "/s/members/1", prefix="/s/", **config)
         assert isinstance(verdict, Skip) or address.dialable(verdict.address) == verdict.address
