@@ -57,7 +57,7 @@ class Catalog:
         return self.roster.get(name)
 
     def view(self, name: str, filter_: Filter = NO_FILTER, waiting: bool = False) -> View:
-        """With `waiting`, also of a service that a pattern may yet find. Subscribe to it at once."""
+        """With `waiting`, also of a service that a pattern may yet find. Subscribe at once."""
         service, limit = self.roster.get(name, waiting), self.roster.config.limits.views
         return self.views.get(service, filter_, limit, self.clock.now())
 

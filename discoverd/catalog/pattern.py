@@ -6,7 +6,7 @@ from typing import TypeVar
 from discoverd.catalog.freshness import Freshness, Saved, Source
 from discoverd.catalog.service import Service
 from discoverd.config.pattern import PatternConfig
-from discoverd.model import Batch, Changes, Kind, Lost, Proof, Record, Skip, Snapshot, slices
+from discoverd.model import Batch, Changes, Lost, Proof, Record, Snapshot, slices
 from discoverd.records.reader import Reader
 from discoverd.util.clock import Clock
 
@@ -53,8 +53,8 @@ class Pattern:
 
     def is_bookkeeping(self, segment: str) -> bool:
         """Whether none of the segment's keys is even meant as a record, as Milvus's `id` is not."""
-        verdicts = map(Reader(self.config.service(segment)).read, self.unclaimed[segment].values())
-        return all(isinstance(each, Skip) and each.kind is Kind.IGNORED for each in verdicts)
+        reader = Reader(self.config.service(segment))
+        return not any(map(reader.concerns, self.unclaimed[segment].values()))
 
     def first_list(self, segment: str) -> Snapshot:
         """For the service that is about to be made of a segment."""

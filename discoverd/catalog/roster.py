@@ -1,4 +1,4 @@
-"""Which services there are. They come and go through `add` and `remove`, by config or by pattern."""
+"""Which services there are. All come and go through `add` and `remove`."""
 
 from collections.abc import Callable, Iterator
 
@@ -138,6 +138,8 @@ class Roster:
             holder.refuse(held, f"pattern {pattern.name!r} gives the name {name!r} too")
         elif rival and rival.name == name and rival not in self.origins:
             return pattern.refuse(segment, None)  # a configured service beats a pattern
+        elif not is_name(name) and settings.key_range in self.by_range:
+            return pattern.refuse(segment, None)  # it is served under another name
         elif problem := self._problem(name, rival):
             return pattern.refuse(segment, problem)
         first_list = pattern.first_list(segment)

@@ -41,7 +41,8 @@ class Sources:
         # None is a valid number of services, but a blank file was more likely cut off.
         if not (table or self.service or self.pattern):
             raise Invalid(
-                "no services: give --service NAME=PREFIX, --pattern, or a config such as `discoverd scan` prints"
+                "no services: give --service NAME=PREFIX, --pattern, "
+                "or a config such as `discoverd scan` prints"
             )
         flags = {
             ("etcd", "endpoints"): self.etcd,

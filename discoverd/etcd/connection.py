@@ -81,6 +81,7 @@ class Connection:
         else:
             self._channel = grpc.aio.insecure_channel(f"dns:///{target}", _OPTIONS)
         self.kv = rpc.KVStub(self._channel)
+        self.auth = rpc.AuthStub(self._channel)
         self.lease = rpc.LeaseStub(self._channel)
         self.cluster = rpc.ClusterStub(self._channel)
         self.watch = rpc.WatchStub(self._channel)
@@ -102,8 +103,7 @@ class Connection:
                 name=config.user, password=files.read_secret(config.password_file)
             )
             try:
-                method = rpc.AuthStub(self._channel).Authenticate
-                reply = await self._call(method, request, TIMEOUT, _NEEDS_LEADER)
+                reply = await self._call(self.auth.Authenticate, request, TIMEOUT, _NEEDS_LEADER)
                 self._metadata = (*_NEEDS_LEADER, ("token", reply.token))
             except AuthDisabled:
                 self._metadata = _NEEDS_LEADER

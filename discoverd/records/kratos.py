@@ -18,6 +18,7 @@ from discoverd.records.document import (
 
 MARKS = {"endpoints"}
 
+_is_scheme = re.compile(r"[a-z][a-z0-9]{0,15}").fullmatch
 _is_secure = re.compile(r"[?&]issecure=(?:true|t|1)(?:&|\Z)").search
 
 
@@ -50,6 +51,12 @@ def wrote(key: str, record: Document) -> bool:
         case {"id": str(id_), "name": str(name), "endpoints": [str(url), *_]}:
             return "://" in url and key.endswith(f"/{name}/{id_}")
     return False
+
+
+def schemes(value: bytes) -> list[str]:
+    endpoints = load(value).get("endpoints")
+    urls = [url for url in endpoints if "://" in str(url)] if isinstance(endpoints, list) else []
+    return sorted(filter(_is_scheme, {_scheme(str(url)) for url in urls}))
 
 
 def _scheme(url: str) -> str:

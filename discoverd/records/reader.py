@@ -7,7 +7,7 @@ from functools import lru_cache
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Instance, Kind, Record, Skip
-from discoverd.records import patroni, session
+from discoverd.records import kratos, patroni, session
 from discoverd.records.document import BOOKKEEPING, MAX_BYTES, NoInstance
 from discoverd.records.formats import FORMATS
 from discoverd.records.recognise import likeliest
@@ -67,6 +67,15 @@ class Reader:
         )
         skip = self._check(instance)
         return Skip(skip.kind, skip.reason, instance) if skip else instance
+
+    def concerns(self, record: Record) -> bool:
+        """Whether the key is meant for such a service, and so is reason enough to make one."""
+        if self._config.format == "kratos":
+            with suppress(Invalid):
+                if schemes := kratos.schemes(record.value):
+                    return self._config.scheme in schemes
+        verdict = self.read(record)
+        return isinstance(verdict, Instance) or verdict.kind is not Kind.IGNORED
 
     def why_draining(self, record: Record) -> str:
         if cause := self.failed_check(record):

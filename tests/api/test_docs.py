@@ -27,13 +27,15 @@ def blocks(language):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").rglob("*.toml")), ids=lambda p: p.name)
 def test_each_shipped_config_loads(path):
-    assert daemon.check(Sources(config=path)).services
+    config = daemon.check(Sources(config=path))
+    assert config.services or config.patterns
 
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: text.split()[0])
 def test_each_documented_config_loads(tmp_path, text):
     (path := tmp_path / "discoverd.toml").write_text(text)
-    assert Sources(config=path).load().services
+    config = Sources(config=path).load()
+    assert config.services or config.patterns
 
 
 def test_the_python_examples_run(etcd, serve):

@@ -68,6 +68,25 @@ def test_a_misspelt_variable_is_refused_but_those_of_kubernetes_pass():
     )
 
 
+def test_etcdctls_variable_is_not_ignored_in_silence():
+    env = os.environ | {"ETCDCTL_ENDPOINTS": free_address()}
+    assert "ETCDCTL_ENDPOINTS is not read" in cli("check", "--service", "a=b", env=env).stderr
+    assert not cli("check", "--service", "a=b", "--etcd", free_address(), env=env).stderr
+
+
+@pytest.mark.parametrize(
+    ("hook", "cause"),
+    [
+        ('command = ["no-such-program"]', "hooks.h.command: there is no program"),
+        ('template = "c.toml"\npath = "missing/out"', "hooks.h.path: there is no folder"),
+    ],
+)
+def test_check_finds_what_a_hook_lacks(tmp_path, hook, cause):
+    (config := tmp_path / "c.toml").write_text(f'[hooks.h]\nservice = "a"\n{hook}')
+    result = cli("check", "--config", config, "--service", "a=b")
+    assert (result.returncode, cause in result.stderr) == (2, True)
+
+
 def test_unix_sockets(etcd, serve, spawn, tmp_path):
     etcd.put("svc/web/1", session("127.0.0.2:1"))
     argv = *serve(start=False).argv, "--http", "unix:h.sock", "--grpc", "unix:g.sock"

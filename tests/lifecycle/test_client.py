@@ -19,7 +19,7 @@ def test_get_and_its_errors(etcd, serve):
         assert (found.addresses, found.digest) == (("127.0.0.2:1",), daemon.set()["digest"])
         with pytest.raises(NotFound):
             next(client.watch("wbe"))
-        with pytest.raises(Invalid), client.view("web", version="^1"):
+        with pytest.raises(Invalid), client.view("web", version=">x"):
             pass
     with (
         Client(free_address()) as client,

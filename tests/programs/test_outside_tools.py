@@ -17,12 +17,13 @@ def output(*argv, **options):
 def test_a_real_milvus_history_through_curl_and_grpcurl(etcd, serve):
     events = json.loads((ROOT / "tests/data/milvus-2.3.5.json").read_text())["events"]
     daemon = serve((ROOT / "config/milvus.toml").read_text())
-    roles, stored = list(daemon.status()["services"]), {}
+    roles, stored = {"proxy"}, {}
     for event in events:
         stored[event["key"]] = event.get("value")
         revision = etcd.transact({event["key"]: event.get("value")})
-        if not event["key"].endswith("/id"):  # which is under no service's prefix
-            daemon.synced(revision)
+        daemon.synced(revision)
+        roles |= {re.split("/|-[0-9]", event["key"])[3]} - {"id"}
+        assert daemon.status()["services"].keys() == roles
         expected = {role: [] for role in roles}
         for key, value in sorted(stored.items()):
             if value and not key.endswith("/id"):

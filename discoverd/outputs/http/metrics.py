@@ -60,12 +60,10 @@ class _Metrics(Collector):
         )
         yield _family("records", "Keys by what became of them", ["service", "status"], samples)
 
-        for name, text, measure in (
-            ("fresh", "Whether etcd has confirmed its names lately", lambda p: p.state == "fresh"),
-            ("passed_over", "Names that could not become a service", lambda p: p.passed_over),
-        ):
-            samples = (([pattern], measure(each)) for pattern, each in now.patterns.items())
-            yield _family(f"pattern_{name}", text, ["pattern"], samples)
+        samples = (([name], each.state == "fresh") for name, each in now.patterns.items())
+        yield _family("pattern_fresh", "Whether etcd has confirmed its names", ["pattern"], samples)
+        samples = (([name], each.passed_over) for name, each in now.patterns.items())
+        yield _family("pattern_passed_over", "Names that are no service", ["pattern"], samples)
 
         for name, text, field in (
             ("failing", "Whether the hook's last run failed", "error"),
