@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 PIP := .venv/bin/pip install --quiet --constraint constraints.txt
 OPENAPI := discoverd/outputs/http/static/openapi.json
 # Most tests wait on timers and other programs, so more workers than cores pays.
-PYTEST := .venv/bin/pytest -n 6 --dist worksteal
+PYTEST := .venv/bin/pytest -n 8 --dist worksteal
 
 .PHONY: demo test test-etcd-3.5 test-all lint proto openapi generated-check chaos soak bench containers etcd clean
 
@@ -18,8 +18,8 @@ test-etcd-3.5: .venv/.dev
 	PATH="$(CURDIR)/.tools/etcd-3.5/usr/bin:$$PATH" $(PYTEST)
 
 test-all: test .venv/.programs
-	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver
-	$(PYTEST) -n 4 tests/programs
+	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver patroni
+	$(PYTEST) -n 6 tests/patroni tests/programs
 
 lint: .venv/.dev generated-check
 	.venv/bin/ruff check

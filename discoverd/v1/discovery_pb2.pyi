@@ -29,7 +29,7 @@ class Selector(_message.Message):
     def __init__(self, service: _Optional[str] = ..., min_version: _Optional[str] = ..., version: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., record: bool = ..., max_stale: _Optional[str] = ...) -> None: ...
 
 class Instance(_message.Message):
-    __slots__ = ("key", "address", "id", "version", "state", "labels", "held", "record")
+    __slots__ = ("key", "address", "id", "version", "state", "labels", "held", "record", "weight", "priority")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +45,8 @@ class Instance(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
     key: str
     address: str
     id: str
@@ -53,7 +55,9 @@ class Instance(_message.Message):
     labels: _containers.ScalarMap[str, str]
     held: bool
     record: str
-    def __init__(self, key: _Optional[str] = ..., address: _Optional[str] = ..., id: _Optional[str] = ..., version: _Optional[str] = ..., state: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., held: bool = ..., record: _Optional[str] = ...) -> None: ...
+    weight: int
+    priority: int
+    def __init__(self, key: _Optional[str] = ..., address: _Optional[str] = ..., id: _Optional[str] = ..., version: _Optional[str] = ..., state: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., held: bool = ..., record: _Optional[str] = ..., weight: _Optional[int] = ..., priority: _Optional[int] = ...) -> None: ...
 
 class AddressSet(_message.Message):
     __slots__ = ("service", "version", "digest", "revision", "stale", "age_seconds", "fallback", "instances", "selector", "delta", "removed")

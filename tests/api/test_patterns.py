@@ -51,7 +51,7 @@ def test_streams_and_long_polls_wait_for_a_name(etcd, serve):
         assert daemon.get("/v1/services/web?after=0&wait=10ms").status == 404
         etcd.put("svc/web/1", session(A))
         assert poll.result().json["instances"][0]["address"] == A
-        assert view.result().pick().address == A
+        assert view.result().pick() == A
     assert events.next()["instances"][0]["address"] == A
     assert A in str(watch.next())
 
@@ -156,6 +156,7 @@ def test_a_prefix_that_is_one_slash_off_is_pointed_out(etcd, serve, typed, real)
     etcd.put(f"{real}/1", session(A))
     daemon = serve(f'[services.web]\nprefix = "{typed}"')
     hint = f"etcd has no key at '{typed}', but has at '{real}'"
-    until(lambda: hint in daemon.log)
+    (logged,) = until(lambda: daemon.logged("a prefix has no key, but a similar one has"))
+    assert logged["similar"] == real
     assert hint in cli("status", "--url", daemon.url).stdout
     assert hint in cli("explain", "web", "--url", daemon.url).stdout

@@ -80,8 +80,11 @@ class Nginx(Balancer):
 
     def launch(self):
         until((self.folder / "nginx/upstream-web.conf").exists)
-        self.spawn("nginx", "-p", ".", "-c", "nginx.conf", "-g", "daemon off;", cwd="nginx")
+        self.spawn_nginx()
         until(lambda: self.daemon.status()["hooks"]["nginx"]["state"] == "applied")
+
+    def spawn_nginx(self):
+        self.spawn("nginx", "-p", ".", "-c", "nginx.conf", "-g", "daemon off;", cwd="nginx")
 
 
 class Traefik(Balancer):

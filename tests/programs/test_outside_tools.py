@@ -21,7 +21,8 @@ def test_a_real_milvus_history_through_curl_and_grpcurl(etcd, serve):
     for event in events:
         stored[event["key"]] = event.get("value")
         revision = etcd.transact({event["key"]: event.get("value")})
-        daemon.synced(revision)
+        if not event["key"].endswith("/id"):  # which is no service's key
+            daemon.synced(revision)
         roles |= {re.split("/|-[0-9]", event["key"])[3]} - {"id"}
         assert daemon.status()["services"].keys() == roles
         expected = {role: [] for role in roles}

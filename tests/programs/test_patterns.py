@@ -6,7 +6,7 @@ import pytest
 
 from tests.programs.balancers import Grpc, Nginx, Prometheus
 from tests.programs.traffic import reaches
-from tests.support.daemon import PATTERN
+from tests.support.daemon import PATTERN, fetch
 from tests.support.etcd import session
 from tests.support.system import accepts, free_address, settles, until
 
@@ -20,12 +20,16 @@ def test_a_service_that_registers_later_gets_traffic(etcd, balancer, backends):
     use_only_a_pattern(balancer)
     daemon = balancer.daemon.start()
     assert daemon.status()["services"] == {}
-    balancer.launch()
+    (balancer.folder / "nginx/upstream-web.conf").write_text("upstream web { server [::1]:1; }")
+    if isinstance(balancer, Nginx):
+        balancer.spawn_nginx()
+    else:
+        balancer.launch()
     if isinstance(balancer, Grpc):
         until(lambda: accepts(f"127.0.0.1:{balancer.port}"))
-        assert balancer.request() is None
-    elif not isinstance(balancer, Nginx):
-        until(lambda: daemon.status()["consumers"] or accepts(f"127.0.0.1:{balancer.port}"))
+        # It dials until it concludes that there is no such service, which takes it 15 s.
+        assert fetch(f"127.0.0.1:{balancer.port}", "/").status != 200
+    until(lambda: daemon.status()["consumers"] or accepts(f"127.0.0.1:{balancer.port}"))
     etcd.put("svc/web/1", session(address := backends.start()))
     reaches(balancer, address)
     etcd.delete("svc/web/1")

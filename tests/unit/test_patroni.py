@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from discoverd.catalog import explain
 from discoverd.catalog.catalog import Catalog
+from discoverd.catalog.roster import Remembered
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import Config
 from discoverd.config.service import ServiceConfig
@@ -43,7 +44,7 @@ class Cluster:
         self.catalog = Catalog(FakeClock())
         filters = {"all": {}, "primary": PRIMARY, "replicas": {"role": "replica"}}
         config = Config(services={name: settings(labels=each) for name, each in filters.items()})
-        finish(self.catalog.configure(config, {}))
+        finish(self.catalog.configure(config, Remembered()))
         records = [record(*each) for each in sorted((keys or {}).items())]
         finish(self.catalog.replace(Snapshot(KEYS, records, 1, 1, self.catalog.clock.now())))
 
