@@ -2,10 +2,12 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import islice
 
 from discoverd.catalog.table import Move
 
 REMEMBERED = 10_000  # addresses of one service; a receipt is asked for within a minute or so
+SAVED = 100  # the last ones, which a restart keeps
 
 
 class Departures:
@@ -26,6 +28,14 @@ class Departures:
                 self._when.move_to_end(old.address)
                 if len(self._when) > REMEMBERED:
                     self.horizon = max(self.horizon, self._when.popitem(last=False)[1])
+
+    def recall(self, addresses: Iterable[str]) -> None:
+        """These left before the first set of this run."""
+        for address in islice(addresses, REMEMBERED // 2):
+            self._when.setdefault(address, 1)
+
+    def latest(self) -> list[str]:
+        return list(islice(reversed(self._when), SAVED))[::-1]
 
     def get(self, address: str) -> int | None:
         when = self._when.get(address)

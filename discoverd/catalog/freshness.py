@@ -40,6 +40,7 @@ class Saved(Struct):
     hold_until: float
     lost: dict[bytes, float] = {}  # the keys held for a lost lease, and until when
     recent: list[tuple[Record, float]] = []  # those that may yet be, and when they left
+    departed: list[str] = []  # addresses
 
 
 class Freshness(Struct, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ from discoverd.model import (
     SLICE,
     Batch,
     Changes,
+    Instance,
     Lost,
     Proof,
     Record,
@@ -82,6 +83,7 @@ class Service:
         self.whole = View(self, NO_FILTER, self._stopwatch)
         self.narrowed: dict[Filter, View] = {}
         self.departures = Departures()
+        self.departures.recall(saved.departed if saved else ())
         self.lost_leases = LostLeases(self._claims, self.table, saved)
         self.had_keys_at = self._clock.now()  # as of the last change
         self.remembered = False  # a pattern found it in an earlier run
@@ -123,6 +125,7 @@ class Service:
             known.hold_until,
             dict(self.lost_leases.held),
             self.lost_leases.recent,
+            self.departures.latest(),
         )
 
     # etcd's events
@@ -152,6 +155,9 @@ class Service:
                 if vanished.pop(record.key, None) != record:
                     changes[record.key] = record
             yield
+        if self._saved:
+            verdicts = map(self.table.reader.read, vanished.values())
+            self.departures.recall(each.address for each in verdicts if isinstance(each, Instance))
         # A hold from an earlier run goes on only if it has not ended meanwhile.
         still_held = not self._saved or self._saved.hold_until > self._clock.now()
         kept = []

@@ -6,11 +6,12 @@ import click
 
 from discoverd import __version__
 from discoverd.cli import inspect, register, scan, serve
+from discoverd.cli.options import Group
 from discoverd.errors import Error, Invalid
 from discoverd.util import process
 
 
-class _Group(click.Group):
+class _Group(Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

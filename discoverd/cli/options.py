@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from collections import Counter
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
@@ -19,6 +20,20 @@ DURATION: dict[str, Any] = {"type": durations.seconds, "metavar": "DURATION"}
 
 _PREFIX = "DISCOVERD_"
 _variables: set[str] = set()
+
+
+class Group(click.Group):
+    """click keeps the last value of a repeated flag, and would drop the others without a word."""
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            trial = click.Context(command, resilient_parsing=True, **command.context_settings)
+            _, _, given = command.make_parser(trial).parse_args(list(rest))
+            for each, times in Counter(given).items():
+                if times > 1 and isinstance(each, click.Option) and not each.multiple:
+                    raise Invalid(f"{each.opts[0]} is given {times} times, and takes one value")
+        return name, command, rest
 
 
 def setting(flag: str, help: str, **attributes: Any) -> Decorator:

@@ -3,19 +3,22 @@
 import asyncio
 import math
 from collections.abc import Collection, Iterator
+from itertools import count
 from typing import NamedTuple
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
 from discoverd.config.schema import Config
+from discoverd.delivery.pollers import MAX_RECENT, Poll, Pollers
 from discoverd.delivery.subscription import Fanout, Kind, Subscription
 from discoverd.errors import TooMany
 from discoverd.routing.router import Router
 from discoverd.v1.methods import OWN_AGENT
 from discoverd.v1.replies import ConsumerStatus
 
-MAX_RECENT = 20_000  # twice the default limit on watchers
+TICK = 0.5
+PAUSE = 2.0  # a daemon that has stood still for this long may have missed polls
 
 
 class Consumer(NamedTuple):
@@ -40,10 +43,10 @@ class Consumers:
         self._catalog, self._config = catalog, config
         self._fanout = Fanout(catalog, router, self._depart)
         self._versions, self._time = catalog.versions, catalog.clock.awake
-        # By peer, agent and view: when it last asked, and the version that it has.
-        self._polls: dict[tuple[object, str, View | None], tuple[float, int]] = {}
+        self.pollers = Pollers(self._time)
         self._departed: dict[Subscription, float] = {}
-        self._overflowed_at = -math.inf
+        self._overflowed_at = self._paused_at = -math.inf
+        self._now, self._ticked_at = catalog.clock.now, math.inf
 
     def configure(self, config: Config) -> None:
         self._config = config
@@ -59,7 +62,14 @@ class Consumers:
 
     @property
     def overflowed(self) -> bool:
-        return self._time() < self._overflowed_at + self.window
+        return self._time() < max(self._overflowed_at, self.pollers.overflowed_at) + self.window
+
+    @property
+    def paused(self) -> bool:
+        """Whether the daemon has stood still within the last window."""
+        if (now := self._now()) > self._ticked_at + PAUSE:
+            self._paused_at = self._ticked_at = now
+        return now < self._paused_at + self.window
 
     def subscribe(self, kind: Kind, name: str) -> Subscription:
         if kind.limited and self.waiting >= (limit := self._config.limits.watchers):
@@ -69,30 +79,28 @@ class Consumers:
     def reconnected(self, subscription: Subscription) -> bool:
         """Let a new stream stand for one lost one. Names repeat, so its views must match too."""
         for lost in self._departed:
-            if lost.name == subscription.name and set(lost.views) <= set(subscription.views):
+            same = (lost.kind, lost.name) == (subscription.kind, subscription.name)
+            if same and set(lost.views) <= set(subscription.views):
                 del self._departed[lost]
                 return True
         return False
 
-    def polled(self, peer: object, agent: str, view: View | None, answered: bool) -> None:
-        """Note a poll of the view, or with None of every service, as its answer is taken.
-
-        A poller that was not answered goes on with its old set, so it still counts.
-        """
-        key, polls = (peer, agent[:200], view), self._polls
-        if key in polls or self._has_room(polls):
-            polls[key] = (
-                self._time(),
-                self._versions.last if answered else polls.get(key, (0, 0))[1],
-            )
+    def polled(
+        self, peer: object, agent: str, source: object, view: View | None, answered: bool
+    ) -> Poll:
+        """Note a poll of the view, or with None of every service, as its answer is taken."""
+        has = self._versions.last if answered else None
+        return self.pollers.note((peer, agent[:200], view), source, has)
 
     def end(self) -> None:
         self._fanout.end()
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(5)
-            self._forget()
+        for tick in count():
+            self._ticked_at = self._now()
+            await asyncio.sleep(TICK)
+            if not self.paused and tick % 10 == 0:
+                self._forget()
 
     def __iter__(self) -> Iterator[Consumer]:
         self._forget()
@@ -101,7 +109,7 @@ class Consumers:
                 yield Consumer(each.kind.name, each.name, each.views, each.has)
         for lost in self._departed:
             yield Consumer(lost.kind.name, f"{lost.name}, disconnected", lost.views, lost.has)
-        for (peer, agent, view), (_, has) in self._polls.items():
+        for (peer, agent, view), has in self.pollers.oldest_sets().items():
             if OWN_AGENT not in agent:
                 yield Consumer("poller", describe(peer, agent), [view] if view else None, has)
 
@@ -117,17 +125,14 @@ class Consumers:
         return sorted(rows, key=lambda row: (row.current, row.kind, row.name))[:200]
 
     def _depart(self, subscription: Subscription) -> None:
-        if self._has_room(self._departed):
-            self._departed[subscription] = self._time()
-
-    def _has_room(self, recent: Collection[object]) -> bool:
-        if len(recent) >= MAX_RECENT:
+        if len(self._departed) >= MAX_RECENT:
             self._overflowed_at = self._time()
-        return len(recent) < MAX_RECENT
+        elif OWN_AGENT not in subscription.name:
+            self._departed[subscription] = self._time()
 
     def _forget(self) -> None:
         oldest = self._time() - self.window
-        self._polls = {key: poll for key, poll in self._polls.items() if poll[0] > oldest}
+        self.pollers.forget_before(oldest)
         self._departed = {lost: at for lost, at in self._departed.items() if at > oldest}
 
 

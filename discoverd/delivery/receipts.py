@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from discoverd.catalog.service import Service
-from discoverd.delivery.consumers import MAX_RECENT, Consumers
+from discoverd.delivery.consumers import Consumers
+from discoverd.delivery.pollers import MAX_RECENT
 from discoverd.util.clock import Clock
 from discoverd.v1.replies import Receipt
 
@@ -23,34 +25,57 @@ class Receipts:
         finally:
             self._reloading = False
 
-    def receipt(self, service: Service, address: str) -> Receipt:
-        table, since = service.table, service.departures.get(address)
-        states = {key: each.state for key, each in table.members.items() if each.address == address}
-        sick = next(filter(None, map(table.failed_check, states)), None)
-        # A filtered record was seen, and is in no set.
-        skipped = (skip.instance for skip in table.skipped.values())
-        seen = since or states or any(each and each.address == address for each in skipped)
-        since, window = since or service.departures.horizon, self._consumers.window
-        laggards = [f"{c.kind} {c.name}" for c in self._consumers if c.lacks(service, since)]
+    def receipt(self, service: Service, address: str, key: str | None = None) -> Receipt:
+        """`key` is the record that is stopping. Another one may go on serving its address."""
+        table = service.table
+        if own := key and table.members.get(key.encode(errors="replace")):
+            address = own.address
+        since = service.departures.get(address)
+        states = {k: each.state for k, each in table.members.items() if each.address == address}
+        laggards = self.laggards(service, since or service.departures.horizon)
         if not service.freshness.is_fresh(self._clock.now()):
-            state = "stale" if service.freshness.known else "unknown"
-            reason = f"the set is {state}, so it proves nothing"
+            reason = self.doubt(service)
         elif "ready" in states.values():
-            reason = f"{address} is still ready"
-        elif sick:
+            is_shared = own and own.state != "ready"
+            reason, laggards = (None, []) if is_shared else (f"{address} is still ready", laggards)
+        elif sick := next(filter(None, map(table.failed_check, states)), None):
             reason = f"{address} is out only until its health check passes: {sick}"
         elif service.lost_leases.may_hold(address, self._clock.now()):
             reason = f"{address} lost its lease without draining, so it may yet be held"
-        elif not seen:
+        elif not has_seen(service, address):
             reason = f"the daemon has never seen {address} in {service.name}; is it a typo?"
         elif laggards:
             reason = f"{len(laggards)} consumer(s) may still send to {address}"
-        elif self._reloading:
-            reason = "the config is being reloaded"
-        elif self._clock.awake() < service.added_at + window:
-            reason = f"the service has been up for under {window:g} s, and may not know everyone"
-        elif self._consumers.overflowed:
-            reason = f"more than {MAX_RECENT} recent consumers, so some are not tracked"
         else:
-            reason = None
-        return Receipt(service.name, address, reason is None, reason, sorted(laggards)[:100])
+            reason = self.doubt(service)
+        return Receipt(service.name, address, reason is None, reason, laggards)
+
+    def laggards(self, service: Service, since: int) -> list[str]:
+        """The consumers that may still have one of its sets from before this version."""
+        return sorted(f"{c.kind} {c.name}" for c in self._consumers if c.lacks(service, since))[
+            :100
+        ]
+
+    def doubt(self, service: Service) -> str | None:
+        """Why it would prove nothing if no consumer lagged."""
+        window = self._consumers.window
+        if not service.freshness.is_fresh(self._clock.now()):
+            state = "stale" if service.freshness.known else "unknown"
+            return f"the set is {state}, so it proves nothing"
+        if self._reloading:
+            return "the config is being reloaded"
+        if self._clock.awake() < service.added_at + window:
+            return f"the service has been up for under {window:g} s, and may not know everyone"
+        if self._consumers.paused:
+            return f"the daemon stood still in the last {window:g} s, and may not know everyone"
+        if self._consumers.overflowed:
+            return f"more than {MAX_RECENT} recent consumers, so some are not tracked"
+        return None
+
+
+def has_seen(service: Service, address: str) -> bool:
+    """A filtered record was seen too, though it is in no set."""
+    table = service.table
+    skipped = (skip.instance for skip in table.skipped.values())
+    present = chain((each for _, each in table.members.items()), skipped)
+    return bool(service.departures.get(address)) or any(i and i.address == address for i in present)

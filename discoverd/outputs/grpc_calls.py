@@ -35,6 +35,11 @@ async def streaming(call: Call) -> AsyncIterator[None]:
         raise asyncio.CancelledError from None
 
 
+def source(call: Call) -> str | None:
+    """What tells its connection from others. Those on a Unix socket all look alike."""
+    return peer if (peer := call.peer()).startswith("ip") else None
+
+
 def caller(call: Call) -> tuple[str | None, str]:
     """The peer's IP address, or None on a Unix socket, and its user agent."""
     kind, _, rest = call.peer().partition(":")

@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, as_completed
-from contextlib import suppress
 from typing import Any, NoReturn, Self
 
 import msgspec
@@ -20,7 +19,7 @@ from discoverd.register.health import Health
 from discoverd.register.lease import LeasedKey
 from discoverd.util import tasks, versions
 from discoverd.util.address import dialable
-from discoverd.util.http_client import Api, service_path
+from discoverd.util.http_client import Api
 
 FIXED_DRAIN = 5.0
 RECEIPT_DRAIN = 60.0
@@ -148,12 +147,9 @@ class Registration:
 
     def _await_receipt(self) -> None:
         assert self._api is not None
-        address, deadline = self.address, time.monotonic() + self._drain
-        with suppress(Error):  # the daemon may publish it under another port or address
-            listed = self._api.get(service_path(self._service))["instances"]
-            address = next((i["address"] for i in listed if i["key"] == self.key), address)
+        deadline = time.monotonic() + self._drain
         try:
-            self._api.wait_drained(self._service, address, self._drain)
+            self._api.wait_drained(self._service, self.address, self._drain, self.key)
         except Error:
             # A wrong name or token fails at once. Give consumers the usual time all the same.
             time.sleep(max(0, min(FIXED_DRAIN, deadline - time.monotonic())))

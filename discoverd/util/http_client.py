@@ -37,6 +37,10 @@ class Api:
     cert_file: Path | None = None
     key_file: Path | None = None
 
+    def __post_init__(self) -> None:
+        if not self.url.startswith("unix:"):
+            self._parts()
+
     def get(self, path: str, parameters: Parameters = (), timeout: float = TIMEOUT) -> Any:
         with self._open(path, parameters, timeout) as response:
             return json.load(response)
@@ -49,16 +53,21 @@ class Api:
                     yield json.loads(line[6:])
         raise Unavailable("the daemon ended the stream")
 
-    def receipt(self, service: str, address: str, timeout: float = TIMEOUT) -> Any:
-        return self.get(service_path(service, "/drained"), [("address", address)], timeout)
+    def receipt(
+        self, service: str, address: str, key: str | None = None, timeout: float = TIMEOUT
+    ) -> Any:
+        parameters = [("address", address), ("key", key)]
+        return self.get(service_path(service, "/drained"), parameters, timeout)
 
-    def wait_drained(self, service: str, address: str, timeout: float) -> None:
+    def wait_drained(
+        self, service: str, address: str, timeout: float, key: str | None = None
+    ) -> None:
         """Return once the daemon gives the receipt; else raise with what it was waiting for."""
         deadline, reason = time.monotonic() + timeout, ""
         while True:
             patience = min(TIMEOUT, max(deadline - time.monotonic(), 1))
             try:
-                receipt = self.receipt(service, address, patience)
+                receipt = self.receipt(service, address, key, patience)
                 if receipt["drained"]:
                     return
                 reason = ": ".join(
@@ -93,6 +102,14 @@ class Api:
         except (json.JSONDecodeError, UnicodeError, KeyError):
             raise Error(f"what answers at {quoted(self.url)} is not discoverd") from None
 
+    def _parts(self) -> tuple[str, str, int]:
+        scheme, _, rest = self.url.strip().rpartition("://")
+        if "," in self.url:
+            raise Invalid(f"{quoted(self.url)} must be one URL; for several daemons, use a fleet")
+        if scheme not in ("", "http", "https"):
+            raise Invalid(f"{quoted(self.url)} must be an http://, https:// or unix: URL")
+        return scheme, *parse_address(rest.rstrip("/"), 443 if scheme == "https" else 80)
+
     def _connect(self, timeout: float) -> http.client.HTTPConnection:
         if self.url.startswith("unix:"):
             connection = http.client.HTTPConnection("localhost")
@@ -100,10 +117,7 @@ class Api:
             connection.sock.settimeout(timeout)
             connection.sock.connect(self.url.removeprefix("unix:"))
             return connection
-        scheme, _, rest = self.url.strip().rpartition("://")
-        if scheme not in ("", "http", "https"):
-            raise Invalid(f"{quoted(self.url)} must be an http://, https:// or unix: URL")
-        host, port = parse_address(rest.rstrip("/"), 443 if scheme == "https" else 80)
+        scheme, host, port = self._parts()
         if scheme != "https":
             return http.client.HTTPConnection(host, port, timeout)
         context = ssl.create_default_context(cafile=self.ca_file)

@@ -89,7 +89,7 @@ def test_check_finds_what_a_hook_lacks(tmp_path, hook, cause):
 
 def test_unix_sockets(etcd, serve, spawn, tmp_path):
     etcd.put("svc/web/1", session("127.0.0.2:1"))
-    argv = *serve(start=False).argv, "--http", "unix:h.sock", "--grpc", "unix:g.sock"
+    argv = serve(start=False, flags=["--http", "unix:h.sock", "--grpc", "unix:g.sock"]).argv
     spawn(*argv, cwd=tmp_path)
     until(lambda: "127.0.0.2:1" in cli("get", "web", "--url", "unix:h.sock", cwd=tmp_path).stdout)
     with Client(f"unix:{tmp_path}/g.sock") as client:

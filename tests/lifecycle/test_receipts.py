@@ -1,12 +1,23 @@
 """A drain receipt needs evidence."""
 
+import http.client
+import signal
+import socket
+import time
+from contextlib import closing
+from functools import partial
+
+import dns.message
+import dns.query
 import pytest
 
+from discoverd.client import Client
 from discoverd.outputs.xds.resources import EDS
 from tests.support.ads import Ads
 from tests.support.daemon import WEB
 from tests.support.etcd import session
-from tests.support.system import cli, settles, until
+from tests.support.proxy import Proxy
+from tests.support.system import cli, free_port, settles, until
 
 A = "127.0.0.1:1"
 SHORT = WEB + '[drain]\nwindow = "{}"\n'
@@ -15,6 +26,19 @@ DRAINING = session(A, Stopping=True)
 
 def receipt(daemon, address=A):
     return daemon.set(query=f"/drained?address={address}")
+
+
+class Poller:
+    """It keeps its connection, as Traefik and Prometheus do."""
+
+    def __init__(self, daemon, stack, path="/v1/traefik", agent="lb"):
+        self.connection = stack.enter_context(closing(http.client.HTTPConnection(daemon.http)))
+        self.ask = partial(self.connection.request, "GET", path, headers={"User-Agent": agent})
+        self.poll()
+
+    def poll(self):
+        self.ask()
+        self.connection.getresponse().read()
 
 
 def test_no_receipt_for_a_ready_unseen_stale_or_unknown_address(etcd, serve):
@@ -31,29 +55,125 @@ def test_no_receipt_for_a_ready_unseen_stale_or_unknown_address(etcd, serve):
     assert "unknown" in receipt(serve(SHORT.format(0), ready=False))["reason"]
 
 
-def test_a_young_daemon_gives_none_and_pollers_count_until_they_fetch(etcd, serve):
+def test_a_young_daemon_gives_none_and_pollers_count_until_they_fetch(etcd, serve, stack):
     etcd.put("svc/web/1", session(A))
     daemon = serve(SHORT.format("1h"))
     polls = {"one": "/v1/services/web/addresses", "all": "/v1/traefik"}
-    for agent, path in (polls | {"other": "/v1/services/web?label=x=y"}).items():
-        daemon.get(path, headers={"User-Agent": agent})
+    pollers = [Poller(daemon, stack, path, agent) for agent, path in polls.items()]
+    Poller(daemon, stack, "/v1/services/web?label=x=y", "other")
     daemon.grpc_get()
     cli("get", "web", "--url", daemon.url)
     daemon.synced(etcd.put("svc/web/1", DRAINING))
     names = [laggard.split()[2].partition("/")[0] for laggard in receipt(daemon)["laggards"]]
     assert names == ["all", "grpc-python", "one"]
-    for agent, path in polls.items():
-        daemon.get(path, headers={"User-Agent": agent})
+    for poller in pollers:
+        poller.poll()
     daemon.grpc_get()
     assert "has been up for under" in receipt(daemon)["reason"]
 
 
 def test_a_poller_that_has_left_is_forgotten(etcd, serve):
     etcd.put("svc/web/1", session(A))
-    daemon = serve(SHORT.format("1s"))
+    daemon = serve(SHORT.format("3s"))
     daemon.addresses()
-    etcd.put("svc/web/1", DRAINING)
+    daemon.synced(etcd.put("svc/web/1", DRAINING))
+    assert receipt(daemon)["laggards"] == ["poller 127.0.0.1"]
     until(lambda: receipt(daemon)["drained"])
+
+
+def test_pollers_that_look_alike_each_count(etcd, serve, stack):
+    etcd.put("svc/web/1", session(A))
+    daemon = serve(SHORT.format("1h"))
+    first, second = Poller(daemon, stack), Poller(daemon, stack)
+    daemon.get("/v1/traefik", headers={"User-Agent": "redialler"})
+    daemon.synced(etcd.put("svc/web/1", DRAINING))
+    first.poll()
+    daemon.get("/v1/traefik", headers={"User-Agent": "redialler"})
+    assert receipt(daemon)["laggards"] == ["poller 127.0.0.1 lb", "poller 127.0.0.1 redialler"]
+    second.poll()
+    assert receipt(daemon)["laggards"] == ["poller 127.0.0.1 redialler"]
+
+
+def test_a_poll_that_gave_up_before_its_answer_has_nothing(etcd, serve, stack):
+    etcd.put("svc/web/1", session(A))
+    daemon = serve(SHORT.format("1h"))
+    poller = Poller(daemon, stack)
+    daemon.synced(etcd.put("svc/web/1", DRAINING))
+    daemon.child.send(signal.SIGSTOP)
+    poller.ask()
+    poller.connection.close()
+    daemon.child.send(signal.SIGCONT)
+    daemon.status()
+    assert receipt(daemon)["laggards"] == ["poller 127.0.0.1 lb"]
+
+
+def test_a_daemon_that_stood_still_gives_none_for_a_window(etcd, serve):
+    etcd.put("svc/web/1", DRAINING)
+    daemon = serve(SHORT.format("2s"))
+    until(lambda: receipt(daemon)["drained"])
+    daemon.child.send(signal.SIGSTOP)
+    time.sleep(2.5)  # the length of the fault
+    daemon.child.send(signal.SIGCONT)
+    assert "stood still" in receipt(daemon)["reason"]
+    until(lambda: receipt(daemon)["drained"])
+
+
+def test_a_dns_client_counts_until_it_has_asked_again(etcd, serve, stack):
+    etcd.put("svc/web/1", session(A))
+    port = free_port()
+    daemon = serve(SHORT.format("1h"), flags=["--dns", f"127.0.0.1:{port}"])
+    sock = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    sock.setblocking(False)
+    query = dns.message.make_query("_web._tcp.discoverd.", "SRV")
+    dns.query.udp(query, "127.0.0.1", 10, port, sock=sock)
+    daemon.synced(etcd.put("svc/web/1", DRAINING))
+    assert receipt(daemon)["laggards"] == ["poller 127.0.0.1 DNS SRV"]
+    dns.query.udp(query, "127.0.0.1", 10, port, sock=sock)
+    settles(lambda: receipt(daemon)["laggards"], [])
+
+
+def test_a_client_whose_link_is_cut_still_counts(etcd, serve, stack):
+    etcd.put("svc/web/1", session(A))
+    daemon = serve(SHORT.format("1h"))
+    link, events = stack.enter_context(closing(Proxy(daemon.grpc))), daemon.events()
+    view = stack.enter_context(Client(link.address)).view("web")
+    link.cut()
+    events.close()
+    settles(lambda: daemon.metric("discoverd_watchers"), 0)
+    daemon.synced(etcd.put("svc/web/1", DRAINING))
+    assert view.pick() == A
+    assert [each.split()[0] for each in receipt(daemon)["laggards"]] == ["grpc", "sse"]
+
+
+def test_a_key_has_drained_though_another_serves_its_address(etcd, serve):
+    etcd.load({"svc/web/1": DRAINING, "svc/web/2": session(A)})
+    daemon = serve(SHORT.format(0))
+    assert receipt(daemon, f"{A}&key=svc/web/1")["drained"]
+    assert not receipt(daemon, f"{A}&key=svc/web/2")["drained"]
+
+
+def test_a_restart_keeps_departures(etcd, serve):
+    other = "127.0.0.1:2"
+    etcd.load({"svc/web/1": session(A), "svc/web/2": session(other)})
+    daemon = serve(SHORT.format(0))
+    daemon.synced(etcd.delete("svc/web/1"))
+    daemon.stop()
+    etcd.delete("svc/web/2")
+    daemon.start()
+    assert [receipt(daemon, each)["reason"] for each in (A, other)] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--url", "127.0.0.1:1", "--url", "127.0.0.1:2"], "--url is given 2 times"),
+        (["--url", "127.0.0.1:1,127.0.0.1:2"], "must be one URL"),
+    ],
+)
+def test_register_refuses_several_daemons_at_its_start(etcd, flags, cause):
+    own = "--etcd", etcd.address, "--prefix", "p", "--address", A, "--version", "1.0.0"
+    result = cli("register", *own, "--service", "web", *flags)
+    assert (result.returncode, cause in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("fault", [None, "refused"], ids=["silent", "nack"])

@@ -80,11 +80,10 @@ class Daemon:
 
     @property
     def argv(self):
-        return [
-            *(*self.command, "serve", "--config", self.config, "--etcd", self.endpoints),
-            *("--http", self.http, "--grpc", self.grpc, "--state-dir", self.folder / "state"),
-            *self.flags,
-        ]
+        flags = {"--config": self.config, "--etcd": self.endpoints, "--http": self.http}
+        flags |= {"--grpc": self.grpc, "--state-dir": self.folder / "state"}
+        own = [part for flag in flags.items() if flag[0] not in self.flags for part in flag]
+        return [*self.command, "serve", *own, *self.flags]
 
     def start(self, ready=True):
         before = len(self.log) if self.child else 0

@@ -10,13 +10,14 @@ from typing import Any
 import dns.exception
 import dns.message
 import structlog
-from dns import flags, opcode, rcode
+from dns import flags, opcode, rcode, rdatatype
 
 from discoverd.catalog.service import Update
 from discoverd.catalog.view import View
 from discoverd.outputs import listeners
 from discoverd.outputs.context import Context
 from discoverd.outputs.descriptors import close_oldest
+from discoverd.outputs.dns.askers import Askers, Note
 from discoverd.outputs.dns.udp import Receive, Send, receiver_and_sender
 from discoverd.outputs.dns.wire import Answer, Replies, bare_reply
 from discoverd.outputs.dns.zone import Zone
@@ -40,8 +41,9 @@ class _Server:
         self._busy = 0
         self._connections: dict[asyncio.WriteTransport, None] = {}  # the longest idle first
         self._zone = Zone(context)
+        self.askers = Askers(context.consumers.pollers)
         # By transport, then by the query without its id.
-        self._cached: tuple[dict[bytes, Iterator[bytes]], ...] = ({}, {})
+        self._cached: tuple[dict[bytes, tuple[Iterator[bytes], Note]], ...] = ({}, {})
         self._keys: dict[View, list[tuple[bool, bytes]]] = {}
         self._cached_bytes = 0
         self._left_out: dict[View, int] = {}
@@ -58,14 +60,16 @@ class _Server:
         with suppress(OSError):  # most often: no more to read
             for _ in range(BURST):
                 packet, peer = receive(MAX_QUERY)
-                if replies := cached(packet[2:]):
+                if known := cached(packet[2:]):
+                    replies, note = known
+                    note(peer)
                     send(packet[:2] + next(replies), peer)
                 elif self._busy < MAX_BUSY:
                     self._busy += 1
                     self._supervisor.spawn(self._on_datagram(send, packet, peer))
 
     async def _on_datagram(self, send: Send, packet: bytes, peer: Any) -> None:
-        if reply := await self._reply(packet, tcp=False):
+        if reply := await self._reply(packet, peer, tcp=False):
             with suppress(OSError):
                 send(reply, peer)
         self._busy -= 1
@@ -80,12 +84,13 @@ class _Server:
         self._supervisor.spawn(self._converse(reader, writer))
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        peer = writer.get_extra_info("peername") or ("",)
         with suppress(OSError, asyncio.IncompleteReadError), closing(writer):
             while True:
                 async with asyncio.timeout(TCP_IDLE):
                     size = int.from_bytes(await reader.readexactly(2))
                     packet = await reader.readexactly(size) if size <= MAX_QUERY else b""
-                    reply = await self._reply(packet, tcp=True)
+                    reply = await self._reply(packet, peer, tcp=True)
                     if not reply or writer.is_closing():
                         break
                     self._connections[writer.transport] = self._connections.pop(writer.transport)
@@ -94,19 +99,21 @@ class _Server:
                 await asyncio.sleep(0)  # a pipelining client never makes the reads wait
         self._connections.pop(writer.transport, None)
 
-    async def _reply(self, packet: bytes, tcp: bool) -> bytes | None:
+    async def _reply(self, packet: bytes, peer: Any, tcp: bool) -> bytes | None:
         if known := self._cached[tcp].get(packet[2:]):
-            return packet[:2] + next(known)
+            replies, note = known
+            note(peer)
+            return packet[:2] + next(replies)
         # Answering an answer could start a loop between two servers.
         if len(packet) < 12 or int.from_bytes(packet[2:4]) & flags.QR:
             return None
         try:
-            return await self._answer(packet, tcp)
+            return await self._answer(packet, peer, tcp)
         except Exception:  # anyone can send a packet, so none may end the daemon
             log.exception("DNS query failed")
             return bare_reply(packet, rcode.SERVFAIL)
 
-    async def _answer(self, packet: bytes, tcp: bool) -> bytes:
+    async def _answer(self, packet: bytes, peer: Any, tcp: bool) -> bytes:
         try:
             query = dns.message.from_wire(packet)
         except (dns.exception.DNSException, ValueError):
@@ -128,7 +135,8 @@ class _Server:
             self._cached_bytes += replies.bytes + 1000
             if self._cached_bytes > CACHE_BYTES:
                 self._clear()
-            self._cached[tcp][packet[2:]] = endless
+            (note := self.askers.of(view, rdatatype.to_text(query.question[0].rdtype)))(peer)
+            self._cached[tcp][packet[2:]] = endless, note
             self._keys.setdefault(view, []).append((tcp, packet[2:]))
         return packet[:2] + next(endless)
 
@@ -149,6 +157,7 @@ class _Server:
             self._left_out.pop(update.service.whole, None)
 
     def _invalidate(self, view: View) -> None:
+        self.askers.end(view)
         for tcp, key in self._keys.pop(view, ()):
             self._cached[tcp].pop(key, None)
 
@@ -164,6 +173,7 @@ async def serve(context: Context, where: str) -> AsyncIterator[None]:
             udp.bind(tcp.getsockname())
         udp.setblocking(False)
         context.supervisor.spawn(server.run())
+        context.supervisor.spawn(server.askers.run())
         stack.callback(
             (await asyncio.start_server(server.on_connection, sock=tcp, backlog=1024)).close
         )

@@ -14,7 +14,10 @@ _ANCILLARY = socket.CMSG_SPACE(20)
 
 
 def receiver_and_sender(udp: socket.socket) -> tuple[Receive, Send]:
-    """What the first gives beside a packet, the second takes beside its reply."""
+    """What the first gives beside a packet, the second takes beside its reply.
+
+    It starts with the client's IP address, and can be hashed.
+    """
     if not ip_address(udp.getsockname()[0]).is_unspecified:
         return udp.recvfrom, udp.sendto
     if udp.family == socket.AF_INET6:
@@ -24,9 +27,9 @@ def receiver_and_sender(udp: socket.socket) -> tuple[Receive, Send]:
 
     def receive(size: int) -> tuple[bytes, Any]:
         packet, destination, _, peer = udp.recvmsg(size, _ANCILLARY)
-        return packet, (destination, peer)
+        return packet, (peer[0], peer, tuple(destination))
 
     def send(reply: bytes, origin: Any) -> int:
-        return udp.sendmsg([reply], origin[0], 0, origin[1])
+        return udp.sendmsg([reply], origin[2], 0, origin[1])
 
     return receive, send

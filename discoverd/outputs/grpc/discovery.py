@@ -12,7 +12,7 @@ from discoverd.delivery.subscription import Kind, Subscription
 from discoverd.errors import Error, Invalid
 from discoverd.outputs.context import Context
 from discoverd.outputs.grpc import messages
-from discoverd.outputs.grpc_calls import Call, Methods, abort, caller, streaming
+from discoverd.outputs.grpc_calls import Call, Methods, abort, caller, source, streaming
 from discoverd.util import durations
 from discoverd.v1.discovery_pb2 import Selector, WatchRequest
 
@@ -42,9 +42,9 @@ class Discovery:
             stale = view.require(now := catalog.clock.now(), max_stale)
         except Error as error:
             if view:
-                self._consumers.polled(*caller(call), view, False)
+                self._consumers.polled(*caller(call), source(call), view, False)
             await abort(call, error)
-        self._consumers.polled(*caller(call), view, True)
+        self._consumers.polled(*caller(call), source(call), view, True)
         return messages.whole_set(view, now) if stale else view.cache.get(messages.whole_set, view)
 
     async def _watch(self, request: WatchRequest, call: Call) -> None:
@@ -54,7 +54,7 @@ class Discovery:
             selected = [_selected(selector.SerializeToString()) for selector in request.selectors]
             if any(max_stale is not None for _, _, max_stale in selected):
                 raise Invalid("max_stale applies to Get only; a watched set carries its age")
-            kind = Kind("grpc", deltas=request.deltas, strict=True)
+            kind = Kind("grpc", deltas=request.deltas, strict=True, lingers=True)
             with self._consumers.subscribe(kind, describe(*caller(call))) as subscription:
                 subscription.follow(
                     self._catalog.view(*each[:2], waiting=True) for each in selected

@@ -21,7 +21,7 @@ from discoverd.routing.routes import Endpoint
 
 KEEPALIVE = 15.0  # between comments on a quiet event stream, so proxies leave it open
 
-LONG_POLL, SSE = Kind("poller"), Kind("sse", strict=True)
+LONG_POLL, SSE = Kind("poller"), Kind("sse", strict=True, lingers=True)
 
 
 class SetRoute:
@@ -49,7 +49,8 @@ class SetRoute:
             answered = not (self._waits and connection.hung_up)
         finally:
             if is_get := request.method == "GET":
-                self._polled(connection.peer, headers.get("User-Agent", ""), view, answered)
+                agent, number = headers.get("User-Agent", ""), connection.number
+                connection.poll = self._polled(connection.peer, agent, number, view, answered)
         fresh = self._fresh(view)
         if stale:
             # It has a tag of its own, so a conditional poller sees the recovery too.

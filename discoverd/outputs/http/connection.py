@@ -1,27 +1,34 @@
 """An HTTP connection that answers a client which has stopped sending, and knows if it is idle."""
 
 import asyncio
+import socket
 import weakref
 from collections.abc import Callable
+from itertools import count
 from operator import attrgetter
 from typing import Any, cast
 
 from aiohttp import web
 
+from discoverd.delivery.pollers import Poll, Pollers
 from discoverd.delivery.subscription import Subscription
 from discoverd.outputs.descriptors import Descriptors
 
+_numbers = count()
+
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_descriptors", "_waiting", "hung_up", "peer")
+    __slots__ = ("_descriptors", "_pollers", "_waiting", "hung_up", "number", "peer", "poll")
 
-    def __init__(self, server: web.Server, descriptors: Descriptors) -> None:
+    def __init__(self, server: web.Server, descriptors: Descriptors, pollers: Pollers) -> None:
         unlogged: Any = None
         super().__init__(server, loop=asyncio.get_running_loop(), access_log=unlogged)
         self.hung_up = False  # the client has shut its sending half, or has gone
         self.peer: str | None = None  # its IP address
         self._waiting: Callable[[], Subscription | None] = lambda: None
-        self._descriptors = descriptors
+        self.number = next(_numbers)
+        self.poll: Poll | None = None  # its last
+        self._descriptors, self._pollers = descriptors, pollers
 
     @property
     def idle_since(self) -> float | None:
@@ -43,8 +50,17 @@ class Connection(web.RequestHandler):
         self.peer = self.peername[0] if isinstance(self.peername, tuple) else None
         self._descriptors.accepted(transport)
 
+    def connection_lost(self, exc: BaseException | None) -> None:
+        if exc and self.poll:
+            self._pollers.retract(self.poll)
+        super().connection_lost(exc)
+
     def eof_received(self) -> Any:
         """Return whether to stay open, which TLS cannot."""
+        # A client that had given up before its answer has refused it with a reset.
+        sock = self.poll and self.transport and self.transport.get_extra_info("socket")
+        if self.poll and sock and sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self._pollers.retract(self.poll)
         if self.idle_since is not None or self.ssl_context:
             return False
         self.hung_up = True
@@ -55,13 +71,13 @@ class Connection(web.RequestHandler):
 
 
 class Server(web.Server):
-    def __init__(self, handle: Any, descriptors: Descriptors) -> None:
+    def __init__(self, handle: Any, descriptors: Descriptors, pollers: Pollers) -> None:
         super().__init__(handle, handler_cancellation=True)
-        self._descriptors = descriptors
+        self._descriptors, self._pollers = descriptors, pollers
         descriptors.watch("http", self._idle)
 
     def __call__(self) -> Connection:
-        return Connection(self, self._descriptors)
+        return Connection(self, self._descriptors, self._pollers)
 
     def _idle(self) -> list[asyncio.Transport]:
         connections = cast(list[Connection], self.connections)

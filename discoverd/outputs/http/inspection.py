@@ -78,4 +78,5 @@ async def drained(
 ) -> web.Response:
     if query.address is None:
         raise Invalid("the parameter 'address' is needed")
-    return responses.json(context.receipts.receipt(context.catalog.service(name), query.address))
+    service = context.catalog.service(name)
+    return responses.json(context.receipts.receipt(service, query.address, query.key))

@@ -36,5 +36,5 @@ def polling(context: Context, query: Query, request: web.BaseRequest) -> Iterato
         answered = True
     finally:
         if request.method == "GET":
-            agent = request.headers.get("User-Agent", "")
-            context.consumers.polled(connection_of(request).peer, agent, None, answered)
+            agent, by = request.headers.get("User-Agent", ""), connection_of(request)
+            by.poll = context.consumers.polled(by.peer, agent, by.number, None, answered)

@@ -31,6 +31,7 @@ PARAMETERS = {
     "wait": _text("How long to wait: 30s by default, 10m at most.", "10ms"),
     "max_stale": _text("Answer 503 in place of an older stale set.", "30s"),
     "address": _text("host:port, as published.", "127.0.0.1:8001") | {"required": True},
+    "key": _text("The stopping record, which another may share its address with.", "svc/web/1"),
 }
 
 
@@ -40,6 +41,7 @@ class Query(NamedTuple):
     wait: float | None
     max_stale: float | None
     address: str | None
+    key: str | None
 
 
 def parse(url: URL, accepted: Collection[str]) -> Query:
@@ -68,4 +70,5 @@ def parse(url: URL, accepted: Collection[str]) -> Query:
         wait,
         max_stale,
         address.dialable(values["address"]) if "address" in values else None,
+        values.get("key"),
     )

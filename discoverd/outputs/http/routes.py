@@ -88,7 +88,7 @@ ROUTES = {
         "getReceipt",
         "Whether an address has drained from every consumer",
         replies.Receipt,
-        ("address",),
+        ("address", "key"),
     ),
     "/v1/traefik": Route(
         traefik.traefik,

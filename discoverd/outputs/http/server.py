@@ -57,7 +57,7 @@ class _Dispatcher:
 async def serve(context: Context) -> AsyncIterator[None]:
     config = context.config.listen
     dispatcher, tls = _Dispatcher(context, Guard(config)), listeners.tls_context(config)
-    server = Server(dispatcher.handle, context.descriptors)
+    server = Server(dispatcher.handle, context.descriptors, context.consumers.pollers)
     runner = web.ServerRunner(server, shutdown_timeout=0.2)
     await runner.setup()
     path = config.http.removeprefix("unix:") if config.http.startswith("unix:") else None
