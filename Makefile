@@ -42,6 +42,7 @@ generated-check: proto
 
 chaos: .venv/.dev etcd
 	.venv/bin/python -m tests.stress.chaos $(ARGS)
+	.venv/bin/python -m tests.stress.fleet_chaos $(ARGS)
 
 soak: .venv/.dev etcd
 	.venv/bin/python -m tests.stress.soak $(ARGS)

@@ -2,14 +2,15 @@
 #   curl localhost:7380/v1/services/web    the address set
 #   curl localhost:8080                    a request through Traefik
 #   docker compose stop web-1              drains first, so no request fails
+#   docker compose exec discoverd discoverd fleet canary web 1.1.x 10 --config /etc/discoverd.toml
 
 x-sample: &sample
   build: .
   depends_on:
     etcd: {condition: service_healthy}
   healthcheck: {disable: true}
-  # While etcd is down, register tries for 10 s to mark its record. The server then has 10 s more.
-  stop_grace_period: 40s
+  # register may take 10 s to mark its record and 60 s for its receipt. The server then has 10 s.
+  stop_grace_period: 110s
 
 services:
   etcd:
@@ -53,20 +54,20 @@ services:
     <<: *sample
     command: >-
       register --etcd etcd:2379 --prefix svc/web --address web-1:8000 --version 1.0.0
-      --check / -- python -m discoverd.demo.service web-1:8000 "web-1 1.0.0"
+      --fleet discoverd/ --check / -- python -m discoverd.demo.service web-1:8000 "web-1 1.0.0"
 
   web-2:
     <<: *sample
     command: >-
       register --etcd etcd:2379 --prefix svc/web --address web-2:8000 --version 1.1.0
-      --check / -- python -m discoverd.demo.service web-2:8000 "web-2 1.1.0"
+      --fleet discoverd/ --check / -- python -m discoverd.demo.service web-2:8000 "web-2 1.1.0"
 
   # Below the minimum version, so it gets no traffic.
   web-old:
     <<: *sample
     command: >-
       register --etcd etcd:2379 --prefix svc/web --address web-old:8000 --version 0.9.0
-      --check / -- python -m discoverd.demo.service web-old:8000 "web-old 0.9.0"
+      --fleet discoverd/ --check / -- python -m discoverd.demo.service web-old:8000 "web-old 0.9.0"
 
 volumes:
   etcd:

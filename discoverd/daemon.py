@@ -19,6 +19,7 @@ from discoverd.delivery.receipts import Receipts
 from discoverd.errors import Invalid
 from discoverd.etcd.connection import check_files
 from discoverd.etcd.mirror import Mirror
+from discoverd.fleet.member import Member
 from discoverd.ingest.changes import Changes
 from discoverd.ingest.dialer import Dialer
 from discoverd.ingest.writer import Writer
@@ -77,7 +78,13 @@ class _Daemon:
         catalog, router = Catalog(clock, state.last_version), Router(supervisor)
         consumers = Consumers(catalog, router, config)
         self._writer = Writer(catalog)
-        self._mirror = mirror = Mirror(config.etcd, self._writer, clock, state.cluster)
+        receipts, self._member = Receipts(consumers, clock), None
+        if config.fleet.prefix:
+            self._member = Member(config, catalog, self._writer, receipts, store)
+            if not self._member.orders.known:  # records without their rules could be wrong
+                self._remembered = Remembered(found=self._remembered.found)
+        sink = self._member.gate if self._member else self._writer
+        self._mirror = mirror = Mirror(config.etcd, sink, clock, state.cluster)
         self._saver = warm_start.Saver(store, config, catalog, lambda: mirror.settled_cluster)
         self._context = Context(
             config=config,
@@ -85,7 +92,7 @@ class _Daemon:
             catalog=catalog,
             router=router,
             consumers=consumers,
-            receipts=Receipts(consumers, clock),
+            receipts=receipts,
             store=store,
             supervisor=supervisor,
             descriptors=Descriptors(),
@@ -96,6 +103,7 @@ class _Daemon:
                 "state": store.status,
                 "config": lambda: ConfigStatus(self._reload_error),
                 "changes": Changes(catalog).status,
+                **({"fleet": self._member.status} if self._member else {}),
             },
         )
 
@@ -127,22 +135,28 @@ class _Daemon:
                 context.descriptors.run(),
                 self._saver.run(),
                 self._reload_on(reload),
+                *([self._member.run(self._follow, self._saver.save)] if self._member else []),
             )
             notify("STOPPING=1")
             with suppress(TimeoutError):
                 await tasks.within(LAST_SAVE, self._saver.save())
+            with suppress(TimeoutError):
+                if self._member:
+                    await tasks.within(
+                        LAST_SAVE, self._member.presence.leave(context.consumers.window)
+                    )
         log.info("stopped")
 
     async def _configure(self, config: Config) -> None:
-        catalog, remembered, self._remembered = (
-            self._context.catalog,
-            self._remembered,
-            Remembered(),
-        )
-        self._config = config
+        remembered, self._remembered, self._config = self._remembered, Remembered(), config
         self._context.consumers.configure(config)
         await self._writer.configure(config, remembered)
-        self._mirror.follow(catalog.key_ranges, relist=catalog.unlisted)
+        self._follow()
+
+    def _follow(self) -> None:
+        catalog = self._context.catalog
+        wanted = self._member.key_ranges() if self._member else catalog.key_ranges
+        self._mirror.follow(wanted, relist=catalog.unlisted)
 
     async def _reload_on(self, asked: asyncio.Event) -> None:
         while True:
@@ -165,7 +179,7 @@ class _Daemon:
 
             try:
                 config = await asyncio.to_thread(check, self._sources)
-                for section in ("etcd", "listen", "state"):
+                for section in ("etcd", "listen", "state", "fleet"):
                     if getattr(config, section) != getattr(self._config, section):
                         raise Invalid(f"a change to [{section}] needs a restart")
                 await prepare(config)

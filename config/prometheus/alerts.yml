@@ -25,6 +25,11 @@ groups:
         for: 1m
         annotations:
           summary: "pattern {{ $labels.pattern }} may be missing services; /status says why"
+      - alert: DiscoverdFleetProblem
+        expr: discoverd_fleet_problems > 0
+        for: 1m
+        annotations:
+          summary: "a fleet rule is lost or unreadable, or the sidecar is off the roster; /status says which"
       - alert: DiscoverdHookFailing
         expr: discoverd_hook_failing == 1
         for: 1m

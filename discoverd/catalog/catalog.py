@@ -14,6 +14,7 @@ from discoverd.catalog.service import Cause, Gone, Service, Shared, Update
 from discoverd.catalog.view import View
 from discoverd.catalog.views import Views
 from discoverd.config.filters import NO_FILTER, Filter
+from discoverd.config.rules import Rule, Rulebook
 from discoverd.config.schema import Config
 from discoverd.errors import Unavailable
 from discoverd.model import Batch, Changes, KeyRange, Lost, Proof, Record, Snapshot
@@ -30,7 +31,9 @@ class Catalog:
         self.views = Views()
         self.stopwatch = Stopwatch(clock.awake)
         self._claims = Claims(lambda: self.services.values())
-        shared = Shared(clock, self.versions, self.stopwatch, self._claims)
+        self.rulebook = Rulebook()
+        self.has_stood_in = False  # something other than etcd's content has been served
+        shared = Shared(clock, self.versions, self.stopwatch, self._claims, self.rulebook)
         self.roster = Roster(shared, self.views, self._tell)
         self.services = self.roster.services
         self.hints = Hints(self.roster)
@@ -114,6 +117,15 @@ class Catalog:
         yield from self.roster.configure(config, remembered)
         self._configuring = False
         self._tell_of_patterns()
+
+    def set_rules(self, rules: list[Rule]) -> Steps:
+        """No batch may be applied before it has ended."""
+        self.rulebook.set(rules)
+        for service in list(self.services.values()):
+            wanted = self.rulebook.about(service.config.key_range)
+            if wanted != service.table.reader.rules and service.freshness.proved_at is not None:
+                self._tell((yield from service.reconfigure(service.config, moved=False)))
+            yield
 
     # etcd's events
 
@@ -214,6 +226,7 @@ class Catalog:
         now = self.clock.now()
         for service in [each for each in self._awaited if each.has_stand_in]:
             if service.freshness.stand_in_at <= now:
+                self.has_stood_in = True
                 self._tell((yield from service.stand_in()))
         if [pattern for pattern in self.roster.patterns.values() if pattern.stand_in()]:
             self._tell_of_patterns()

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from discoverd.catalog.members import Members
 from discoverd.catalog.table import Move, Table
 from discoverd.catalog.view import View
+from discoverd.config.rules import Rule
 from discoverd.config.service import ServiceConfig
 from discoverd.model import SLICE, Instance, Record, Skip, slices
 
@@ -13,8 +16,10 @@ from discoverd.model import SLICE, Instance, Record, Skip, slices
 class Draft:
     """Fill it, then `compare` it. The methods that yield do so between slices of their work."""
 
-    def __init__(self, config: ServiceConfig, old: Table) -> None:
-        self.table = Table(config)
+    def __init__(self, config: ServiceConfig, old: Table, rules: tuple[Rule, ...]) -> None:
+        for rule in rules:  # the narrowest comes last
+            config = replace(config, canary=rule.canary()) if rule.kind == "canary" else config
+        self.table = Table(config, rules)
         self.moves: list[Move] = []
         self.skipped: list[tuple[bytes, Skip]] = []  # keys that are out for a new reason
         self._old = old

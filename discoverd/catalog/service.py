@@ -15,6 +15,7 @@ from discoverd.catalog.lost_leases import Claims, LostLeases, is_ready
 from discoverd.catalog.table import Move, Table
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
+from discoverd.config.rules import Rulebook
 from discoverd.config.service import ServiceConfig
 from discoverd.model import (
     SLICE,
@@ -68,13 +69,14 @@ class Shared(NamedTuple):
     versions: VersionCounter
     stopwatch: Stopwatch
     claims: Claims
+    rulebook: Rulebook
 
 
 class Service:
     def __init__(
         self, name: str, config: ServiceConfig, shared: Shared, saved: Saved | None
     ) -> None:
-        self._clock, self._versions, self._stopwatch, self._claims = shared
+        self._clock, self._versions, self._stopwatch, self._claims, self._rulebook = shared
         self.name = name
         self.config = config
         self.added_at = self._clock.awake()
@@ -170,7 +172,7 @@ class Service:
             yield
         draft, lost = None, [] if restored else list(snapshot.lost.values())
         if not self.table.records or kept or len(changes) + len(vanished) > SLICE:
-            draft = Draft(self.config, self.table)
+            draft = self._draft()
             # Held ones first, so that each live one displaces those at its address.
             yield from draft.add(kept + snapshot.records)
             if lost or not self.lost_leases.idle:
@@ -218,7 +220,7 @@ class Service:
 
     def stand_in(self) -> Work:
         """Serve the saved records or, with none, the fallback addresses."""
-        saved, draft = self._saved, Draft(self.config, self.table)
+        saved, draft = self._saved, self._draft()
         yield from draft.add(saved.records if saved else [])
         draft.add_fallback([] if saved else self.config.fallback)
         yield from draft.compare(self.narrowed.values())
@@ -246,7 +248,7 @@ class Service:
         self.lost_leases.end_by(self._clock.now() + config.lost_lease_limit)
         if not self.freshness.known:
             return Update(self, Cause.REBUILT, {})
-        draft = Draft(config, self.table)
+        draft = self._draft()
         yield from draft.add(list(self.table.records.values()))
         yield from draft.compare(self.narrowed.values())
         return self._install(draft, self.synced_revision)
@@ -255,7 +257,7 @@ class Service:
         """Go back to unknown."""
         self.freshness, self._saved = Freshness.start(self._clock.now()), None
         self.lost_leases = LostLeases(self._claims, self.table)
-        draft = Draft(self.config, self.table)
+        draft = self._draft()
         list(draft.compare([]))
         return self._install(draft, 0)
 
@@ -264,6 +266,9 @@ class Service:
         for view in views:
             view.close()
         return Update(self, Cause.REMOVED, dict.fromkeys(views))
+
+    def _draft(self) -> Draft:
+        return Draft(self.config, self.table, self._rulebook.about(self.config.key_range))
 
     def _become(self, freshness: Freshness) -> Update:
         now, before, self.freshness = self._clock.now(), self.freshness, freshness

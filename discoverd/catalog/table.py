@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from discoverd.catalog.members import Members
+from discoverd.config.rules import Rule
 from discoverd.config.service import ServiceConfig
 from discoverd.model import Changes, Instance, Kind, Record, Skip
 from discoverd.records.reader import Reader
@@ -16,12 +17,12 @@ _NOT_OLDEST = 'pick = "oldest", and an older key exists'
 class Table:
     """Every key in `records` is in either `members` or `skipped`."""
 
-    def __init__(self, config: ServiceConfig) -> None:
+    def __init__(self, config: ServiceConfig, rules: tuple[Rule, ...] = ()) -> None:
         self.records: dict[bytes, Record] = {}
         self.members = Members()
         self.skipped: dict[bytes, Skip] = {}
         self.held: dict[bytes, str] = {}  # key to address
-        self.reader = Reader(config)
+        self.reader = Reader(config, rules)
         self._held_at: dict[str, set[bytes]] = {}
         self._picks = config.pick == "oldest"
         self._ranks: dict[bytes, tuple[bool, int, bytes]] = {}

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from discoverd import __version__
-from discoverd.cli import inspect, register, scan, serve
+from discoverd.cli import fleet, inspect, register, scan, serve
 from discoverd.cli.options import Group
 from discoverd.errors import Error, Invalid
 from discoverd.util import process
@@ -27,5 +27,11 @@ def main() -> None:
     process.tame_grpc()
 
 
-for command in (*serve.COMMANDS, *scan.COMMANDS, *inspect.COMMANDS, *register.COMMANDS):
+for command in (
+    *serve.COMMANDS,
+    *scan.COMMANDS,
+    *inspect.COMMANDS,
+    *register.COMMANDS,
+    *fleet.COMMANDS,
+):
     main.add_command(command)

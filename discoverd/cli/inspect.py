@@ -4,11 +4,13 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import fields
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from discoverd.cli import tables
+from discoverd.cli import fleet, tables
 from discoverd.cli.options import DURATION, credentials, setting, together
 from discoverd.errors import Error, Unavailable
 from discoverd.util.backoff import Backoff
@@ -121,12 +123,23 @@ def explain(name: str, as_json: bool, **options: Any) -> None:
 @click.command("wait-drained")
 @_name
 @click.argument("address")
-@click.option("--timeout", default="60s", show_default=True, help="When to give up.", **DURATION)
 @_daemon
-def wait_drained(name: str, address: str, timeout: float, **daemon: Any) -> None:
-    """Wait until every consumer has a set in which ADDRESS is not ready."""
-    Api(**daemon).wait_drained(name, address, timeout)
-    click.echo(f"{address} has drained from {name}")
+@fleet.reach
+def wait_drained(name: str, address: str, **options: Any) -> None:
+    """Wait until every consumer has a set in which ADDRESS is not ready.
+
+    It asks one daemon or, with --fleet or --config, all of a fleet.
+    """
+    daemon = {each.name: options.pop(each.name) for each in fields(Api)}
+    # DISCOVERD_CONFIG may be there for `serve`, in a container whose daemon is in no fleet.
+    typed = (
+        click.get_current_context().get_parameter_source("config") is ParameterSource.COMMANDLINE
+    )
+    if options["fleet"] is not None or typed:
+        return fleet.wait_drained(name, address, **options)
+    Api(**daemon).wait_drained(name, address, options["timeout"])
+    drained = f"{address} has drained from {name}"
+    return click.echo(json.dumps({"drained": True}) if options["as_json"] else drained)
 
 
 COMMANDS = status, ready, get, watch, explain, wait_drained

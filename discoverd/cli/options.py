@@ -64,6 +64,11 @@ etcd_credentials = together(
     setting("--etcd-key-file", "That certificate's key.", type=FILE),
 )
 
+fleet_options = together(
+    setting("--fleet", "The fleet's etcd prefix.", metavar="PREFIX"),
+    click.option("--ignore-silent", help="Skip sidecars that are silent for longer.", **DURATION),
+)
+
 
 def take_etcd_credentials(options: dict[str, Any]) -> dict[str, Any]:
     names = [name for name in options if name.startswith("etcd_")]

@@ -8,6 +8,7 @@ from discoverd.cli.options import (
     DURATION,
     credentials,
     etcd_credentials,
+    fleet_options,
     setting,
     take_etcd_credentials,
 )
@@ -19,8 +20,9 @@ from discoverd.cli.options import (
 @click.option("--address", required=True, metavar="HOST:PORT", help="Where clients reach it.")
 @click.option("--version", required=True, metavar="V", help="Its semantic version.")
 @click.option("--label", multiple=True, metavar="K=V", help="A label. Repeatable.")
+@click.option("--weight", type=int, metavar="N", help="Its share of the traffic. [default: 100]")
 @click.option("--ttl", default="10s", show_default=True, help="The lease's life.", **DURATION)
-@click.option("--drain", help="[default: 5s; with --url, 60s at most]", **DURATION)
+@click.option("--drain", help="[default: 5s; with --url or --fleet, 60s at most]", **DURATION)
 @click.option("--check", metavar="URL|/PATH|tcp|grpc|none", help="[default: tcp, with a command]")
 @click.option("--check-command", metavar="CMD", help="A shell command that exits 0 if healthy.")
 @click.option("--check-interval", default="1s", show_default=True, **DURATION)
@@ -28,6 +30,7 @@ from discoverd.cli.options import (
 @click.option("--proxied", is_flag=True, help="A proxy listens on the address for the command.")
 @click.option("--url", help="A daemon to ask for the drain receipt.")
 @click.option("--service", metavar="NAME", help="The service's name at that daemon.")
+@fleet_options
 @click.option(
     "--linger",
     default="5s",

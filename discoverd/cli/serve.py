@@ -34,6 +34,8 @@ _sources = together(
     setting("--allow-remote", "Listen beyond loopback with no token.", is_flag=True, default=None),
     setting("--allowed-hosts", "Host names to accept over HTTP.", metavar="NAME[,...]"),
     setting("--state-dir", "Where state is saved.", type=click.Path(path_type=Path)),
+    setting("--fleet", "Join the fleet under this etcd prefix.", metavar="PREFIX"),
+    setting("--fleet-name", "Its name there. [default: HOST@HTTP_ADDRESS]", metavar="NAME"),
 )
 
 
@@ -94,7 +96,7 @@ def check(**flags: Any) -> None:
 @_http
 @_grpc
 def demo(http: str | None, grpc: str | None) -> None:
-    """Run a private etcd, sample services that come and go, and the daemon."""
+    """Run a private etcd, two sidecars, and sample services in a rollout."""
     from discoverd.config.schema import ListenConfig
     from discoverd.demo.show import run
 

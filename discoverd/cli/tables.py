@@ -18,9 +18,9 @@ _COLOURS = {
 def status(now: dict[str, Any]) -> None:
     etcd = now["etcd"]
     link = f"connected to {etcd['endpoint']}" if etcd["connected"] else f"down: {etcd['error']}"
-    click.echo(_text(f"etcd {link}; synced through revision {now['revision']}"))
+    click.echo(text(f"etcd {link}; synced through revision {now['revision']}"))
     for endpoint, cluster in etcd["other_clusters"].items():
-        click.echo(_text(f"{endpoint} belongs to another cluster, {cluster}"))
+        click.echo(text(f"{endpoint} belongs to another cluster, {cluster}"))
     counts = "ready", "draining", "filtered", "rejected"
     _table(
         ["service", "state", *counts, "note"],
@@ -55,7 +55,21 @@ def status(now: dict[str, Any]) -> None:
         click.echo(f"dns: {count} ready address(es) of {name} do not fit into an SRV answer")
     for section in ("config", "state", "xds"):
         if error := now[section]["error"]:
-            click.echo(_text(f"{section}: {error}"))
+            click.echo(text(f"{section}: {error}"))
+    if member := now.get("fleet"):
+        click.echo(text(f"fleet {member['prefix']}: this is {member['name']}"))
+        for line in (*member["rules"], *member["problems"]):
+            click.echo(text(f"  {line}"))
+
+
+def fleet(
+    sidecars: dict[str, Any], rules: list[tuple[str, str]], unreadable: dict[str, str]
+) -> None:
+    rows = ([name, s["state"], "; ".join(s["notes"])] for name, s in sorted(sidecars.items()))
+    _table(["sidecar", "state", "note"], rows)
+    _table(["service", "rule"], rules)
+    _table(["unreadable rule", "reason"], unreadable.items())
+    click.echo(f"{len(sidecars)} sidecar(s), {len(rules)} rule(s)")
 
 
 def address_set(answer: dict[str, Any]) -> None:
@@ -117,7 +131,7 @@ def _note(service: dict[str, Any]) -> str:
 
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [[title.upper() for title in titles], *([_text(cell) for cell in row] for row in rows)]
+    cells = [[title.upper() for title in titles], *([text(cell) for cell in row] for row in rows)]
     if len(cells) == 1:
         return
     widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
@@ -129,7 +143,7 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     click.echo("\n".join("  ".join(map(pad, row, widths)).rstrip() for row in cells) + "\n")
 
 
-def _text(value: object) -> str:
+def text(value: object) -> str:
     """Text from records must not reach the terminal as escape sequences."""
-    text = "" if value is None else str(value)
-    return text if text.isprintable() else repr(text)[1:-1]
+    shown = "" if value is None else str(value)
+    return shown if shown.isprintable() else repr(shown)[1:-1]

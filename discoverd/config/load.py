@@ -35,6 +35,8 @@ class Sources:
     allow_remote: bool | None = None
     allowed_hosts: str | None = None
     state_dir: Path | None = None
+    fleet: str | None = None
+    fleet_name: str | None = None
 
     def load(self) -> Config:
         table = _parse(self.config) if self.config else {}
@@ -44,6 +46,13 @@ class Sources:
                 "no services: give --service NAME=PREFIX, --pattern, "
                 "or a config such as `discoverd scan` prints"
             )
+        return self._overlaid(table)
+
+    def read(self) -> Config:
+        """For commands that need no service."""
+        return self._overlaid(_parse(self.config) if self.config else {})
+
+    def _overlaid(self, table: dict[str, Any]) -> Config:
         flags = {
             ("etcd", "endpoints"): self.etcd,
             **{("etcd", name): value for name, value in self.etcd_credentials.items()},
@@ -53,6 +62,8 @@ class Sources:
             ("listen", "allow_remote"): self.allow_remote,
             ("listen", "allowed_hosts"): self.allowed_hosts and self.allowed_hosts.split(","),
             ("state", "dir"): self.state_dir,
+            ("fleet", "prefix"): self.fleet,
+            ("fleet", "name"): self.fleet_name,
         }
         for (section, name), value in flags.items():
             if isinstance(value, Path):  # typed at a shell, so not relative to the file

@@ -1,6 +1,7 @@
 """The settings, each with its default and its own checks. Those of a service are in `service`."""
 
 import re
+import socket
 from collections import Counter
 from os.path import realpath
 from pathlib import Path
@@ -122,6 +123,17 @@ class DrainConfig(Struct, kw_only=True):
     window: Seconds = 30
 
 
+class FleetConfig(Struct, kw_only=True):
+    prefix: str | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.prefix is not None and not self.prefix.strip("/"):
+            raise Invalid("the fleet needs a prefix of its own, such as 'discoverd/'")
+        if self.name is not None and not (self.prefix and 0 < len(self.name) <= 200):
+            raise Invalid("a fleet name needs the fleet's prefix, and 1 to 200 characters")
+
+
 class Limits(Struct, kw_only=True):
     views: Count = 256
     watchers: Count = 10_000
@@ -133,6 +145,7 @@ class Config(Struct, kw_only=True):
     listen: ListenConfig = field(default_factory=ListenConfig)
     state: StateConfig = field(default_factory=StateConfig)
     drain: DrainConfig = field(default_factory=DrainConfig)
+    fleet: FleetConfig = field(default_factory=FleetConfig)
     limits: Limits = field(default_factory=Limits)
     services: dict[str, ServiceConfig] = {}
     patterns: dict[str, PatternConfig] = {}
@@ -153,6 +166,10 @@ class Config(Struct, kw_only=True):
                     f"hooks.{name}: no service {quoted(hook.service)}; "
                     + suggest(hook.service, self.services)
                 )
+
+    @property
+    def fleet_name(self) -> str:
+        return self.fleet.name or f"{socket.gethostname()}@{self.listen.http}"
 
 
 def _together(settings: Struct, first: str, second: str) -> None:

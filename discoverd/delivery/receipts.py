@@ -25,8 +25,13 @@ class Receipts:
         finally:
             self._reloading = False
 
-    def receipt(self, service: Service, address: str, key: str | None = None) -> Receipt:
-        """`key` is the record that is stopping. Another one may go on serving its address."""
+    def receipt(
+        self, service: Service, address: str, key: str | None = None, expected: bool = False
+    ) -> Receipt:
+        """`key` is the record that is stopping. Another one may go on serving its address.
+
+        An `expected` address is no typo, even if this daemon has not seen it.
+        """
         table = service.table
         if own := key and table.members.get(key.encode(errors="replace")):
             address = own.address
@@ -42,7 +47,7 @@ class Receipts:
             reason = f"{address} is out only until its health check passes: {sick}"
         elif service.lost_leases.may_hold(address, self._clock.now()):
             reason = f"{address} lost its lease without draining, so it may yet be held"
-        elif not has_seen(service, address):
+        elif not (expected or has_seen(service, address)):
             reason = f"the daemon has never seen {address} in {service.name}; is it a typo?"
         elif laggards:
             reason = f"{len(laggards)} consumer(s) may still send to {address}"
@@ -55,6 +60,9 @@ class Receipts:
         return sorted(f"{c.kind} {c.name}" for c in self._consumers if c.lacks(service, since))[
             :100
         ]
+
+    def behind(self) -> list[str]:
+        return [f"{c.kind} {c.name} is behind" for c in self._consumers.status() if not c.current]
 
     def doubt(self, service: Service) -> str | None:
         """Why it would prove nothing if no consumer lagged."""

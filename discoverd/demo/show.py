@@ -1,4 +1,4 @@
-"""Runs the demo: a private etcd, the daemon, and a rolling upgrade that never ends."""
+"""Runs the demo: a private etcd, two sidecars, and one rollout after another."""
 
 import os
 import shutil
@@ -18,7 +18,8 @@ from discoverd.errors import Error, NotFound, Unavailable
 from discoverd.util import process
 from discoverd.util.http_client import Api
 
-PAUSE = 4.0
+PAUSE = 3.0
+FLEET = "fleet/"
 _SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 _DISCOVERD = sys.executable, "-m", "discoverd"
 _HINTS = """
@@ -29,6 +30,7 @@ discoverd is running. Try these in another terminal:
   curl {url}/v1/services/web/addresses
   curl {url}/v1/services/web/explain
   curl -N {url}/v1/services/web/events
+  discoverd fleet status --fleet {fleet} --etcd {etcd}
 
 The status page is at {url}/ and etcd at {etcd}. Ctrl-C stops everything.
 """
@@ -57,6 +59,7 @@ class _Demo:
         self._folder = folder
         self._api = Api(http if http.startswith("unix:") else f"http://{http}")
         self._etcd = _free_address()
+        self._reach = f"--etcd={self._etcd}", f"--fleet={FLEET}"
         self._children: dict[Child, Path] = {}
 
     def show(self, http: str, grpc: str) -> None:
@@ -70,29 +73,49 @@ class _Demo:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
         )
-        self._spawn(
-            *_DISCOVERD,
-            "serve",
-            f"--etcd={self._etcd}",
-            f"--http={http}",
-            f"--grpc={grpc}",
-            f"--state-dir={self._folder}",
-            "--service=web=demo/web",
-            "--min-version=1.0.0",
-        )
+        (config := self._folder / "discoverd.toml").write_text('[drain]\nwindow = "2s"')
+        listeners = {"one": (http, grpc), "two": (_free_address(), _free_address())}
+        for name, (own_http, own_grpc) in listeners.items():
+            self._spawn(
+                *(*_DISCOVERD, "serve", *self._reach, f"--config={config}", f"--fleet-name={name}"),
+                *(f"--http={own_http}", f"--grpc={own_grpc}", f"--state-dir={self._folder}"),
+                *("--service=web=demo/web", "--min-version=1.0.0"),
+            )
         self._serve("0.9.0", "a")  # below the minimum, so it shows only in `explain`
-        fleet = [self._serve("1.0.0", zone) for zone in "abc"]
-        self._await_ready(*(address for address, _ in fleet))
-        click.echo(_HINTS.format(url=self._api.url, etcd=self._etcd))
-        for minor in count(1):
-            for index, zone in enumerate("abc"):
-                time.sleep(PAUSE)
-                (address, old), fleet[index] = fleet[index], self._serve(f"1.{minor}.0", zone)
-                self._await_ready(fleet[index][0])
-                click.echo(f"{fleet[index][0]} joined with 1.{minor}.0; {address} is draining")
-                old.terminate()
-                old.wait()
-                self._children.pop(old).unlink()
+        old = dict(self._serve("1.0.0", zone) for zone in "ab")
+        self._await_ready(*old)
+        click.echo(_HINTS.format(url=self._api.url, etcd=self._etcd, fleet=FLEET))
+        for major in count(2):
+            old = self._roll_out(major, old, [each for _, each in listeners.values()])
+
+    def _roll_out(self, major: int, old: dict[str, Child], sidecars: list[str]) -> dict[str, Child]:
+        version, new = f"{major}.0.0", dict[str, Child]()
+        for percent, zone in (("10", "a"), ("100", "b")):
+            self._fleet("canary", "web", f"{major}.x", percent)
+            address, new[address] = self._serve(version, zone)
+            self._await_ready(address)
+            click.echo(f"{address} has joined with {version}.")
+            click.echo(self._output(sys.executable, "-m", "discoverd.demo.traffic", *sidecars))
+            time.sleep(PAUSE)
+        self._fleet("floor", "web", version)
+        for address, child in old.items():
+            child.terminate()
+            child.wait()
+            self._children.pop(child).unlink()
+            click.echo(f"{address} has drained from both sidecars, and stopped.")
+        self._fleet("canary", "web", "--clear")
+        time.sleep(PAUSE)
+        return new
+
+    def _fleet(self, *arguments: str) -> None:
+        click.secho(f"\n$ discoverd fleet {' '.join(arguments)}", bold=True)
+        click.echo(self._output(*_DISCOVERD, "fleet", *arguments, *self._reach))
+
+    def _output(self, *argv: str) -> str:
+        (child := self._spawn(*argv)).wait()
+        said = (log := self._children.pop(child)).read_text(errors="replace").strip()
+        log.unlink()
+        return said
 
     def stop(self) -> None:
         for child in reversed(self._children):
@@ -107,12 +130,12 @@ class _Demo:
         return address, self._spawn(
             *_DISCOVERD,
             "register",
-            f"--etcd={self._etcd}",
+            *self._reach,
             "--prefix=demo/web",
             f"--address={address}",
             f"--version={version}",
             f"--label=zone={zone}",
-            f"--drain={PAUSE}",
+            "--linger=1",
             "--check=/",
             *("--", sys.executable, "-m", "discoverd.demo.service", address, f"web {version}"),
         )

@@ -10,6 +10,7 @@ import structlog
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.freshness import COLD_WAIT
 from discoverd.catalog.roster import Remembered, Steps
+from discoverd.config.rules import Rule
 from discoverd.config.schema import Config
 from discoverd.ingest.pacer import Pacer
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
@@ -26,6 +27,7 @@ class Writer:
         self._catalog = catalog
         self._time = catalog.clock.awake
         self._expecting_until = 0.0
+        self._rules: list[Rule] | None = None
         self._releasable = asyncio.Event()
         self._pacer = Pacer(catalog.apply, self._time, catalog.stopwatch)
         # Work that spans turns of the loop takes this, so that no two steps interleave.
@@ -35,6 +37,13 @@ class Writer:
         async with self._writing:
             with self._pacer.paused():  # the watches go on while services are rebuilt
                 await self._finish(self._catalog.configure(config, remembered))
+
+    async def set_rules(self, rules: list[Rule]) -> None:
+        if rules != self._rules:
+            async with self._writing:
+                with self._pacer.paused():
+                    await self._finish(self._catalog.set_rules(rules))
+            self._rules = rules
 
     async def replace(self, snapshot: Snapshot) -> None:
         async with self._writing:

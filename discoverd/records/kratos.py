@@ -1,6 +1,7 @@
 """Kratos's `ServiceInstance`, with one endpoint URL per scheme."""
 
 import re
+from contextlib import suppress
 
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid, quoted
@@ -15,6 +16,7 @@ from discoverd.records.document import (
     text,
     url_address,
 )
+from discoverd.util.address import dialable
 
 MARKS = {"endpoints"}
 
@@ -57,6 +59,15 @@ def schemes(value: bytes) -> list[str]:
     endpoints = load(value).get("endpoints")
     urls = [url for url in endpoints if "://" in str(url)] if isinstance(endpoints, list) else []
     return sorted(filter(_is_scheme, {_scheme(str(url)) for url in urls}))
+
+
+def addresses(value: bytes) -> list[str]:
+    """Those of all its schemes that can be dialled."""
+    found, endpoints = [], load(value).get("endpoints")
+    for url in endpoints if isinstance(endpoints, list) else ():
+        with suppress(Invalid):
+            found.append(dialable(url_address(str(url))))
+    return found
 
 
 def _scheme(url: str) -> str:

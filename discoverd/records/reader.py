@@ -4,11 +4,13 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 
+from discoverd.config.rules import BOUNDARY, Rule
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Instance, Kind, Record, Skip
 from discoverd.records import kratos, patroni, session
 from discoverd.records.document import BOOKKEEPING, MAX_BYTES, NoInstance
+from discoverd.records.enforcer import Enforcer
 from discoverd.records.formats import FORMATS
 from discoverd.records.recognise import likeliest
 from discoverd.util import address
@@ -17,13 +19,20 @@ __all__ = ["BOOKKEEPING", "Reader"]
 
 # Few versions are in use at a time. `sys.intern` would keep them for ever on Python 3.12.
 _shared = lru_cache(maxsize=1024)(str)
-_BOUNDARY = re.compile(rb"/|\Z|-[0-9]+\Z")
 _NEXT_WORD = re.compile(rb"[^/]*?(?=/|-[0-9]+\Z|\Z)")
 
 
+def _with_its_own_port(found: str) -> str:
+    """Only the host if it has none, since each sidecar fills in another."""
+    with suppress(Invalid):
+        return address.dialable(found)
+    return address.dialable(found, 1).removesuffix(":1")
+
+
 class Reader:
-    def __init__(self, config: ServiceConfig) -> None:
-        self._config = config
+    def __init__(self, config: ServiceConfig, rules: tuple[Rule, ...] = ()) -> None:
+        self._config, self.rules = config, rules
+        self._enforcer = Enforcer(rules, self.recorded) if rules else None
         self._format = FORMATS[config.format]
         self._check = config.filter().checker()
         self.scope = patroni.Scope(config.key_range.start) if config.format == "patroni" else None
@@ -31,7 +40,7 @@ class Reader:
         self._boundary = len(prefix.encode()) if prefix[-1:].isalnum() else 0
 
     def read(self, record: Record) -> Instance | Skip:
-        if self._boundary and not _BOUNDARY.match(record.key, self._boundary):
+        if self._boundary and not BOUNDARY.match(record.key, self._boundary):
             return self._passed_over(record.key)
         if self.scope and (skip := self.scope.passed_over(record.key)):
             return skip
@@ -65,8 +74,18 @@ class Reader:
             weight,
             priority,
         )
-        skip = self._check(instance)
-        return Skip(skip.kind, skip.reason, instance) if skip else instance
+        if skip := self._check(instance):
+            return Skip(skip.kind, skip.reason, instance)
+        return self._enforcer.apply(record, instance) if self._enforcer else instance
+
+    def recorded(self, record: Record) -> list[str]:
+        """A readable record's addresses as every sidecar sees them, this service's one first."""
+        found = [self._format(record.value, self._config)[0]]
+        found += kratos.addresses(record.value) if self._config.format == "kratos" else []
+        return [_with_its_own_port(each) for each in found]
+
+    def published(self, recorded: str) -> str:
+        return self._redirect(address.dialable(recorded, self._config.port or 1))
 
     def concerns(self, record: Record) -> bool:
         """Whether the key is meant for such a service, and so is reason enough to make one."""
@@ -78,6 +97,8 @@ class Reader:
         return isinstance(verdict, Instance) or verdict.kind is not Kind.IGNORED
 
     def why_draining(self, record: Record) -> str:
+        if self._enforcer and (rule := self._enforcer.disabling(record)):
+            return f"fleet rule: {rule}"
         if cause := self.failed_check(record):
             return f"its health check fails: {cause}"
         parsed = self._format(record.value, self._config)

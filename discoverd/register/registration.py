@@ -6,23 +6,28 @@ import secrets
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, as_completed
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import msgspec
 import structlog
 
+from discoverd.config.rules import Scope
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error, Invalid, Unavailable
 from discoverd.etcd.connection import check_files
+from discoverd.etcd.leased_key import LeasedKey
+from discoverd.fleet.asker import Asker
+from discoverd.fleet.layout import under
 from discoverd.register import checks
 from discoverd.register.health import Health
-from discoverd.register.lease import LeasedKey
 from discoverd.util import tasks, versions
 from discoverd.util.address import dialable
 from discoverd.util.http_client import Api
 
 FIXED_DRAIN = 5.0
 RECEIPT_DRAIN = 60.0
+MAX_WEIGHT = 1_000_000
 
 log = structlog.get_logger()
 
@@ -31,7 +36,7 @@ class Registration:
     """A context manager, for `with` or `async with`. Leaving it drains, then removes the record.
 
     Entering raises `Unavailable` if it is not healthy and in etcd within `timeout` seconds.
-    With `url` and `service`, the drain waits `drain` seconds at most for that daemon's receipt,
+    With `url` and `service`, or `fleet`, the drain waits `drain` seconds at most for a receipt,
     and then `linger` seconds for the requests in flight.
     """
 
@@ -53,11 +58,18 @@ class Registration:
         check_command: str | None = None,
         check_interval: float = 1,
         check_timeout: float = 1,
+        weight: int | None = None,
+        fleet: str | None = None,
+        ignore_silent: float | None = None,
     ) -> None:
         if not (prefix := prefix.strip()):
             raise Invalid("the prefix is empty")
         if bool(url) != bool(service):
             raise Invalid("url and service go together")
+        if url and fleet is not None:
+            raise Invalid("set url or fleet, not both")
+        if weight is not None and not 0 < weight <= MAX_WEIGHT:
+            raise Invalid(f"the weight must be from 1 to {MAX_WEIGHT}")
         if ttl < 1:
             raise Invalid("the ttl must be at least 1 s")
         versions.require(version)
@@ -71,10 +83,15 @@ class Registration:
             "Address": self.address,
             "Version": version.strip(),
             **({"ServerLabels": dict(labels)} if labels else {}),
+            **({"Weight": weight} if weight else {}),
         }
         self._api = Api(url) if isinstance(url, str) else url
         self._service, self._ttl, self._timeout = service or "", ttl, timeout
-        self._drain = drain if drain is not None else RECEIPT_DRAIN if url else FIXED_DRAIN
+        self._fleet = None if fleet is None else partial(Asker, config, fleet, ignore_silent)
+        if self._fleet:
+            self._fleet()  # its settings are checked now, not at the drain
+        usual = RECEIPT_DRAIN if url or self._fleet else FIXED_DRAIN
+        self._drain = usual if drain is None else drain
         self._key = LeasedKey(config, self.key.encode(), math.ceil(ttl))
         self._linger = linger
         wanted = checks.build(check, check_command, self.address)
@@ -93,6 +110,8 @@ class Registration:
         log.info("registered", key=self.key, address=self.address)
         if self._api:
             tasks.in_thread(self._check_daemon)
+        if self._fleet:
+            self._supervisor.spawn(self._check_fleet(self._fleet()))
 
     async def failure(self) -> NoReturn:
         """Wait for a fault that has ended the keeping of the record, and raise it."""
@@ -110,10 +129,10 @@ class Registration:
             except TimeoutError:
                 raise Unavailable(f"cannot mark the record: {self._key.error}") from None
             log.info("draining", key=self.key)
-            if self._api:
-                await asyncio.wrap_future(tasks.in_thread(self._await_receipt))
+            if self._api or self._fleet:
+                await self._await_receipt()
                 log.info("drained; lingering for requests in flight", seconds=self._linger)
-            await asyncio.sleep(self._linger if self._api else self._drain)
+            await asyncio.sleep(self._linger if self._api or self._fleet else self._drain)
         except Error as error:
             log.warning("stopping without a full drain", reason=str(error))
             return False
@@ -145,14 +164,29 @@ class Registration:
         except Error as error:
             log.warning("the daemon cannot give a drain receipt", reason=str(error))
 
-    def _await_receipt(self) -> None:
-        assert self._api is not None
-        deadline = time.monotonic() + self._drain
+    async def _check_fleet(self, asker: Asker) -> None:
         try:
-            self._api.wait_drained(self._service, self.address, self._drain, self.key)
+            reply = await self._key.transact(success=[under(asker.layout.known, count_only=True)])
+            if not reply.responses[0].response_range.count:
+                raise Unavailable(f"no sidecar has joined {asker.layout.prefix!r} so far")
+        except Error as error:
+            log.warning("the fleet cannot give a drain receipt", reason=str(error))
+
+    async def _await_receipt(self) -> None:
+        at_least = time.monotonic() + min(FIXED_DRAIN, self._drain)
+        try:
+            if self._api:
+                wait = partial(self._api.wait_drained, self._service, self.address, self._drain)
+                await asyncio.wrap_future(tasks.in_thread(partial(wait, self.key)))
+            elif self._fleet:
+                async with self._fleet() as asker:
+                    own, revision = Scope(self.key, exact=True), self._key.revision
+                    result = await asker.drained(own, [self.address], revision, self._drain)
+                if result.ignored:
+                    log.warning("silent sidecars were ignored", sidecars=result.ignored)
         except Error:
             # A wrong name or token fails at once. Give consumers the usual time all the same.
-            time.sleep(max(0, min(FIXED_DRAIN, deadline - time.monotonic())))
+            await asyncio.sleep(at_least - time.monotonic())
             raise
 
     async def __aenter__(self) -> Self:

@@ -183,6 +183,14 @@ class Change(Struct):
     moves: list[str]
 
 
+class FleetStatus(Struct):
+    prefix: str
+    name: str
+    joined: bool
+    rules: list[str]
+    problems: list[str]
+
+
 class Status(Struct):
     ready: bool
     discoverd: str
@@ -198,6 +206,7 @@ class Status(Struct):
     config: ConfigStatus
     changes: list[Change]
     dns: DnsStatus | UnsetType = UNSET
+    fleet: FleetStatus | UnsetType = UNSET
 
 
 class TraefikServer(Struct, gc=False):

@@ -11,9 +11,10 @@ from discoverd import daemon
 from discoverd.config.load import Sources
 from discoverd.config.schema import Config
 from discoverd.etcd.endpoints import PATIENCE
+from discoverd.etcd.leased_key import TIMEOUT
+from discoverd.fleet.asker import CONNECT
 from discoverd.register.child import STOP_GRACE
-from discoverd.register.lease import TIMEOUT
-from discoverd.register.registration import FIXED_DRAIN, Registration
+from discoverd.register.registration import RECEIPT_DRAIN, Registration
 from tests.support.etcd import session
 from tests.support.system import ROOT, cli, run, until
 
@@ -59,8 +60,11 @@ def test_the_kubernetes_probe_lets_the_app_start_during_an_outage(etcd, serve):
 
 def test_the_compose_file_allows_for_the_slowest_stop():
     (grace,) = re.findall(r"stop_grace_period: (\d+)s", (ROOT / "docker-compose.yml").read_text())
-    marking = signature(Registration).parameters["ttl"].default
-    assert int(grace) > marking + FIXED_DRAIN + STOP_GRACE + PATIENCE + 2 * TIMEOUT
+    marking, linger = (signature(Registration).parameters[n].default for n in ("ttl", "linger"))
+    assert (
+        int(grace)
+        > marking + CONNECT + RECEIPT_DRAIN + linger + STOP_GRACE + PATIENCE + 2 * TIMEOUT
+    )
 
 
 def test_every_setting_and_metric_is_documented(serve):

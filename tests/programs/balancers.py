@@ -21,6 +21,7 @@ class Balancer:
     """A daemon, and one program that routes by it."""
 
     speaks_grpc = False
+    path = "/"
 
     def __init__(self, folder, etcd, stack):
         self.port, self._stack = free_port(), stack
@@ -57,7 +58,7 @@ class Balancer:
 
     def request(self):
         """The name of the backend that answers, or None."""
-        reply = fetch(f"127.0.0.1:{self.port}", "/", timeout=10)
+        reply = fetch(f"127.0.0.1:{self.port}", self.path, timeout=10)
         return reply.text if reply.status == 200 else None
 
     def reached(self, requests):

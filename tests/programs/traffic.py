@@ -77,7 +77,8 @@ class Backends:
 class Load:
     """Two clients that ask until the block ends, for 150 s and 100,000 requests each at most."""
 
-    def __init__(self, balancer):
+    def __init__(self, balancer, first=100):
+        self._first = first
         self.answers = []
         self.failures = []
         self._balancer = balancer
@@ -103,7 +104,7 @@ class Load:
     def __enter__(self):
         for thread in self._threads:
             thread.start()
-        self.more()
+        self.more(self._first)
         return self
 
     def __exit__(self, *_):

@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 sick = threading.Event()
@@ -13,6 +14,7 @@ class Handler(BaseHTTPRequestHandler):
     wbufsize = -1
 
     def do_GET(self):
+        time.sleep(0.5 if self.path == "/slow" else 0)
         self.send_response(500 if sick.is_set() else 200)
         self.send_header("Content-Length", str(len(sys.argv[1])))
         self.end_headers()

@@ -1,6 +1,7 @@
 """Runs `discoverd demo` as a newcomer would."""
 
 import os
+import re
 import signal
 
 import psutil
@@ -18,7 +19,11 @@ def check_demo(spawn, folder, discoverd):
     def answers():
         return {fetch(a, "/").text for a in fetch(http, "/v1/services/web/addresses").text.split()}
 
-    until(lambda: answers() == {"web 1.0.0\n", "web 1.1.0\n"}, 60)
+    until(lambda: "floor web 2.0.0" in demo.output, 120)
+    until(lambda: answers() == {"web 2.0.0\n"})
+    shares = [int(share) for share in re.findall(r"web 2.0.0 got (\d+)%", demo.output)]
+    assert 3 <= shares[0] <= 20
+    assert shares[1] == 100
     family = psutil.Process(demo.pid).children(recursive=True)
     assert demo.stop(signal.SIGINT) == 0
     assert not [each for each in family if each.is_running() and each.status() != "zombie"]

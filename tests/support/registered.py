@@ -18,9 +18,9 @@ SICKNESS = {
 
 
 class Registered(Child):
-    def __init__(self, folder, endpoints, *flags, prefix="svc/web"):
+    def __init__(self, folder, endpoints, *flags, prefix="svc/web", version="1.0.0"):
         self.address = free_address()
-        argv = *DISCOVERD, "register", "--etcd", endpoints, "--prefix", prefix, "--version", "1.0.0"
+        argv = *DISCOVERD, "register", "--etcd", endpoints, "--prefix", prefix, "--version", version
         argv += "--address", self.address, "--check", f"http://{self.address}/health", *flags
         super().__init__([*argv, "--", *BACKEND, self.address], folder / f"{self.address}.log")
         (self.server,) = until(psutil.Process(self.pid).children)

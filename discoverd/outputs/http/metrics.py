@@ -13,6 +13,7 @@ from discoverd.catalog.explain import STATUSES
 from discoverd.outputs.context import Context
 from discoverd.outputs.http.query import Query
 from discoverd.outputs.http.status import status
+from discoverd.v1.replies import FleetStatus
 
 
 async def metrics(context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:
@@ -45,6 +46,12 @@ class _Metrics(Collector):
             ("state_save_failing", "Whether the last save failed", bool(now.state.error)),
         ):
             yield _family(name, text, [], [([], value)])
+
+        if isinstance(fleet := now.fleet, FleetStatus):
+            yield _family("fleet_rules", "Rules in force", [], [([], len(fleet.rules))])
+            yield _family(
+                "fleet_problems", "As /status lists them", [], [([], len(fleet.problems))]
+            )
 
         services = now.services.items()
         for name, text, read in (

@@ -101,6 +101,7 @@ function showStatus() {
   const problems = [
     etcd.error,
     ...Object.keys(etcd.other_clusters).map((url) => `${url} belongs to another cluster`),
+    ...(now.fleet?.problems ?? []).map((why) => `fleet: ${why}`),
     ...Object.entries(now.patterns).flatMap(([name, each]) =>
       [etcd.connected && each.error, each.hint, ...each.problems].map((why) => why && `${name}: ${why}`),
     ),

@@ -4,8 +4,10 @@ Renewing and writing fail apart: a full etcd takes no write, but still renews.
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from time import monotonic
+from typing import Any
 
 import structlog
 from aetcd import rpc
@@ -29,7 +31,11 @@ class LeasedKey:
     def __init__(self, config: EtcdConfig, key: bytes, ttl: int) -> None:
         self.written = asyncio.Event()  # etcd has the newest value
         self.offered = False  # etcd has been sent a value, so consumers may have it
+        self.revision = 0  # of the last write
         self.error = NO_ANSWER
+        self.out_of_space = False
+        self._connection: Connection | None = None
+        self._beside: dict[bytes, bytes] = {}
         self._endpoints = Endpoints(config)
         self._key, self._ttl = key, ttl
         self._value, self._serving = b"", False
@@ -37,12 +43,48 @@ class LeasedKey:
         self._ever_written = False
         self._changed = asyncio.Event()
 
-    def set(self, value: bytes, serving: bool) -> None:
-        """If a value that is not `serving` cannot be written, the key is deleted instead."""
-        if value != self._value:
-            self._value, self._serving = value, serving
+    @property
+    def failing(self) -> bool:
+        return self.error != NO_ANSWER
+
+    def set(self, value: bytes, serving: bool, beside: dict[bytes, bytes] | None = None) -> None:
+        """If a value that is not `serving` cannot be written, the key is deleted instead.
+
+        The keys `beside` it are written at the same time, and with no lease.
+        """
+        if (value, beside or {}) != (self._value, self._beside):
+            self._value, self._serving, self._beside = value, serving, beside or {}
             self.written.clear()
-            self._changed.set()
+            self.rewrite()
+
+    def rewrite(self) -> None:
+        self._changed.set()
+
+    async def transact(self, **request: Any) -> Any:
+        return await self._borrow(lambda connection: connection.kv.Txn, rpc.TxnRequest(**request))
+
+    async def grant(self, ttl: int) -> int:
+        """Another lease, which nobody renews."""
+        request = rpc.LeaseGrantRequest(TTL=ttl)
+        return int((await self._borrow(lambda each: each.lease.LeaseGrant, request)).ID)
+
+    async def _borrow(self, method: Callable[[Connection], Any], request: Any) -> Any:
+        """Call on the connection that `keep` has, and again until etcd has said yes or no."""
+        backoff = Backoff(0.02, 0.5)
+        while True:
+            if connection := self._connection:
+                # gRPC cancels a call whose channel is closed, which must not look like our own end.
+                call = asyncio.ensure_future(
+                    connection.call(method(connection), request, _limit(connection))
+                )
+                try:
+                    await asyncio.wait([call])
+                finally:
+                    await tasks.cancel([call])
+                error = call.cancelled() or call.exception()
+                if not error or isinstance(error, Denied | LeaseLost | NoSpace):
+                    return call.result()
+            await asyncio.sleep(backoff.next())
 
     async def keep(self) -> None:
         """Never returns. Raises only if etcd denies the very first write."""
@@ -51,6 +93,7 @@ class LeasedKey:
             connection = successor or await self._endpoints.connect(self._key, self._report)
             async with aclosing(connection):
                 try:
+                    self._connection = connection
                     survey = self._endpoints.survey(self._key)
                     successor = await tasks.race(
                         self._renew(connection), self._write(connection), survey
@@ -61,8 +104,10 @@ class LeasedKey:
                     self._report(str(error))
                     successor = None
                     await asyncio.sleep(backoff.next())
+                finally:
+                    self._connection = None
 
-    async def remove(self) -> None:
+    async def remove(self, then: Callable[[Connection], Awaitable[None]] | None = None) -> None:
         """Write the last value and remove the key. If that fails, the lease still runs out."""
         if not self._lease:
             return
@@ -78,6 +123,8 @@ class LeasedKey:
                 with suppress(LeaseLost):
                     revoke = rpc.LeaseRevokeRequest(ID=self._lease)
                     await connection.call(connection.lease.LeaseRevoke, revoke, _limit(connection))
+                if then:
+                    await then(connection)
             self._lease = 0
         except Error as error:
             log.warning("cannot revoke the lease; it will expire", reason=str(error))
@@ -127,7 +174,7 @@ class LeasedKey:
             await tasks.wait_for_event(self._changed, backoff.next())
 
     async def _store(self, connection: Connection) -> int:
-        value, serving = self._value, self._serving
+        value, serving, beside = self._value, self._serving, self._beside
         try:
             if not self._lease:
                 grant, method = rpc.LeaseGrantRequest(TTL=self._ttl), connection.lease.LeaseGrant
@@ -135,18 +182,23 @@ class LeasedKey:
             self.offered = True
             revision = await self._put(connection, value)
         except NoSpace:
+            self.out_of_space = True
             if serving:
                 raise
             log.warning("etcd is out of space; deleting the record in place of marking it")
             revision = await self._delete(connection)
-        self._ever_written, self.error = True, NO_ANSWER
-        if value == self._value:
+        self._ever_written, self.error, self.revision = True, NO_ANSWER, revision
+        if (value, beside) == (self._value, self._beside):
             self.written.set()
         return revision
 
     async def _put(self, connection: Connection, value: bytes) -> int:
-        request = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
-        reply = await connection.call(connection.kv.Put, request, _limit(connection))
+        puts: list[dict[str, Any]] = [
+            {"key": key, "value": each} for key, each in self._beside.items()
+        ]
+        puts.append({"key": self._key, "value": value, "lease": self._lease})
+        request = rpc.TxnRequest(success=[{"request_put": each} for each in puts])
+        reply = await connection.call(connection.kv.Txn, request, _limit(connection))
         return int(reply.header.revision)
 
     async def _delete(self, connection: Connection) -> int:

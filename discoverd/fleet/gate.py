@@ -1,0 +1,108 @@
+"""Stands between the mirror and the writer, so that no set is fresher than its rules."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from discoverd.fleet.orders import Orders
+from discoverd.ingest.writer import Writer
+from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
+from discoverd.util.clock import Clock
+
+
+class Gate:
+    """A `Sink`. It takes the fleet's own events out, and passes on the rest."""
+
+    def __init__(
+        self, writer: Writer, keys: KeyRange, orders: Orders, clock: Clock, lost: Callable[[], None]
+    ) -> None:
+        self.changed = asyncio.Event()
+        self.listed = False
+        self.error: str | None = "etcd has not answered yet"
+        self.rewound_at = -math.inf
+        self._writer, self._keys, self._orders = writer, keys, orders
+        self._clock, self._lost = clock, lost
+        self._confirmed_at = -math.inf  # etcd had these orders then
+        self._applied_at = -math.inf  # the catalog has the rules that etcd had then
+        self._ahead: dict[KeyRange, Proof] = {}  # proofs that are newer than that
+        self._applying = False
+
+    @property
+    def applied_at(self) -> float:
+        return self._applied_at
+
+    async def apply_rules(self) -> None:
+        self.changed.clear()
+        self._applying, confirmed_at = True, self._confirmed_at
+        await self._writer.set_rules(self._orders.in_force(self._clock.unix()))
+        self._applying = False
+        self._release(confirmed_at if self.changed.is_set() else self._confirmed_at)
+
+    def _release(self, applied_at: float) -> None:
+        self._applied_at, ahead, self._ahead = applied_at, self._ahead, {}
+        for proof in {id(each): each for each in ahead.values()}.values():
+            self._pass(
+                replace(proof, key_ranges=[k for k in proof.key_ranges if ahead.get(k) is proof])
+            )
+
+    def _pass(self, proof: Proof) -> None:
+        if proof.asked_at > self._applied_at:
+            self._ahead |= dict.fromkeys(proof.key_ranges, proof)
+        self._writer.prove(replace(proof, asked_at=min(proof.asked_at, self._applied_at)))
+
+    async def replace(self, snapshot: Snapshot) -> None:
+        if (keys := snapshot.key_range) == self._keys:
+            if self._orders.listed(snapshot, self._clock.unix()):
+                self.rewound_at = self._clock.awake()
+            self.listed, self.error, self._confirmed_at = True, None, snapshot.asked_at
+            self.changed.set()
+            return
+        self._ahead.pop(keys, None)
+        await self._writer.replace(
+            replace(snapshot, asked_at=min(snapshot.asked_at, self._applied_at))
+        )
+        self._pass(Proof([keys], snapshot.revision, snapshot.asked_at))
+
+    def apply(self, batches: Iterable[Batch]) -> None:
+        others = []
+        for batch in batches:
+            if batch.key_range == self._keys:
+                self._orders.apply(batch.changes)
+                self._orders.reached(batch.revision)
+                self.changed.set()
+            else:
+                others.append(batch)
+        self._writer.apply(others)
+
+    def prove(self, proof: Proof) -> None:
+        if self._keys in proof.key_ranges and not self.error:
+            self._confirmed_at = max(self._confirmed_at, proof.asked_at)
+            self._orders.reached(proof.revision)
+            if not (self._applying or self.changed.is_set()):
+                self._release(self._confirmed_at)
+        self._pass(proof)
+
+    def lose(self, lost: Lost) -> None:
+        for keys in lost.key_ranges:
+            self._ahead.pop(keys, None)
+        self._writer.lose(lost)
+        if self._keys in lost.key_ranges:
+            self.error = lost.reason
+            self._lost()
+
+    def expect_lists(self, within: float) -> None:
+        self._writer.expect_lists(within)
+
+    def empty_ranges(self) -> set[KeyRange]:
+        return self._writer.empty_ranges()
+
+    def found_nearby(self, empty: KeyRange, near: KeyRange) -> None:
+        self._writer.found_nearby(empty, near)
+
+    def at_stake(self, batch: Batch) -> dict[bytes, Record]:
+        return self._writer.at_stake(batch)
+
+    def unlisted(self, keys: KeyRange, listed: Mapping[bytes, int]) -> dict[bytes, Record]:
+        return self._writer.unlisted(keys, listed)

@@ -1,0 +1,164 @@
+"""A daemon's part in its fleet: it joins, applies the rules, and answers questions."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
+from itertools import islice
+
+import structlog
+from msgspec.structs import replace
+
+from discoverd.catalog.catalog import Catalog
+from discoverd.config.schema import Config
+from discoverd.delivery.receipts import Receipts
+from discoverd.errors import Error, Invalid
+from discoverd.fleet.answers import Answers
+from discoverd.fleet.gate import Gate
+from discoverd.fleet.layout import Answer, Ask, Layout, decode, put
+from discoverd.fleet.orders import Orders, SavedRules
+from discoverd.fleet.presence import Presence
+from discoverd.ingest.writer import Writer
+from discoverd.model import FRESH_FOR, KeyRange, Lost, Record
+from discoverd.state.store import Store
+from discoverd.util import tasks
+from discoverd.util.backoff import Backoff
+from discoverd.v1.replies import FleetStatus
+
+RUN_FILE, RULES_FILE = "fleet-id", "fleet-rules"
+MAX_ASKS = 256  # answered at one time; the others wait their turn
+REFILL = 30.0  # after a restore, the roster may lack sidecars for this long
+
+log = structlog.get_logger()
+
+
+class Member:
+    def __init__(
+        self, config: Config, catalog: Catalog, writer: Writer, receipts: Receipts, store: Store
+    ) -> None:
+        self._layout = layout = Layout(config.fleet.prefix or "")
+        self._catalog, self._writer, self._store = catalog, writer, store
+        self._clock = clock = catalog.clock
+        self.name = config.fleet_name
+        self.orders = Orders(layout, store.load(RULES_FILE, SavedRules), clock.unix())
+        self.gate = Gate(writer, layout.orders, self.orders, clock, self._explain_unknown)
+        self.is_open = False  # the services may be listed
+        # It outlasts a kill, so that the next run takes over from this one.
+        self._run = store.load(RUN_FILE, str) or secrets.token_hex(8)
+        self.presence = Presence(config.etcd, layout, self.name, self._run, clock)
+        self._answers = Answers(catalog, receipts)
+        self._logged: set[str] = set()
+        catalog.rulebook.set(self.orders.in_force(clock.unix()))
+
+    def key_ranges(self) -> set[KeyRange]:
+        """Tell the roster what the catalog reads now, and return what the mirror may follow."""
+        roster = self._catalog.roster
+        self.presence.reads(roster.by_range, (each.root for each in roster.patterns.values()))
+        return {self._layout.orders, *(self._catalog.key_ranges if self.is_open else ())}
+
+    def status(self) -> FleetStatus:
+        unix, key = self._clock.unix(), self.presence.key
+        joined = key.written.is_set() and not key.failing
+        problems = list(islice(self.orders.problems(unix), 100))
+        if self.presence.twins:
+            problems.append(f"another running daemon is named {self.name!r} too")
+        if self.gate.error:
+            problems.append(f"the rules cannot be followed: {self.gate.error}")
+        if not joined:
+            problems.append(f"it is not on the roster, or cannot renew its place: {key.error}")
+        rules = list(map(str, self.orders.in_force(unix)))
+        return FleetStatus(self._layout.prefix, self.name, joined, rules, problems)
+
+    async def run(self, opened: Callable[[], None], save: Callable[[], Awaitable[None]]) -> None:
+        """`save` stores the sets, so that a restart cannot undo what an answer has said."""
+        await self._store.save(RUN_FILE, self._run)
+        async with aclosing(tasks.Supervisor()) as answering:
+            obeying = self._obey(answering, save)
+            await tasks.race(self.presence.run(), self._open(opened), obeying, answering.failure())
+
+    async def _open(self, opened: Callable[[], None]) -> None:
+        """A receipt must know of a sidecar before that serves anything from etcd."""
+        key = self.presence.key
+        while self.gate.applied_at < 0 or not (key.written.is_set() or key.out_of_space):
+            self._explain_unknown()
+            await asyncio.sleep(0.02 if self.gate.listed and not key.failing else 0.1)
+        self.is_open = True
+        opened()
+        await asyncio.Future()
+
+    def _explain_unknown(self) -> None:
+        if not self.is_open:
+            why = self.gate.error or self.presence.key.error
+            self._writer.lose(Lost(list(self._catalog.key_ranges), f"not in the fleet yet: {why}"))
+
+    async def _obey(
+        self, supervisor: tasks.Supervisor, save: Callable[[], Awaitable[None]]
+    ) -> None:
+        running: dict[Record, asyncio.Task[None]] = {}
+        saved: tuple[object, float] = None, 0.0
+        while True:
+            await tasks.wait_for_event(self.gate.changed, 1)  # rules also run out
+            asks, unix = list(self.orders.asks.values()), self._clock.unix()
+            # Before the sets, so that a warm start never has records without their rules.
+            rules = dict(self.orders.rules), set(self.orders.kept)
+            if self.orders.known and (rules != saved[0] or unix > saved[1] + 600):
+                await self._store.save(RULES_FILE, self.orders.save(unix))
+                saved = rules, unix
+            await self.gate.apply_rules()
+            self._log_problems()
+            await tasks.cancel([running.pop(each) for each in running.keys() - set(asks)])
+            busy = sum(not task.done() for task in running.values())
+            for ask in islice((a for a in asks if a not in running), MAX_ASKS - busy):
+                running[ask] = supervisor.spawn(self._answer(ask, save))
+
+    def _log_problems(self) -> None:
+        problems = set(islice(self.orders.problems(self._clock.unix()), 100))
+        for problem in problems - self._logged:
+            log.error("a fleet rule needs attention", problem=problem)
+        self._logged = problems
+
+    async def _answer(self, record: Record, save: Callable[[], Awaitable[None]]) -> None:
+        try:
+            ask = decode(record.value, Ask)
+        except Invalid as error:
+            log.warning("a fleet question cannot be read", reason=str(error))
+            return
+        if not self.presence.entry.serves(ask.keys):
+            return
+        key = self._layout.answers + record.key.removeprefix(self._layout.asks) + b"/"
+        since, backoff = self._catalog.versions.last, Backoff(0.01, 0.2)
+        told, tell_at = None, self._clock.awake() + 0.3  # most waits are over by then
+        while True:
+            answer = replace(self._think(ask, record, since), number=ask.number)
+            if not answer.wait and ask.kind in ("confirm", "drain"):
+                await save()
+            if not answer.wait or (answer != told and self._clock.awake() >= tell_at):
+                with suppress(Error):
+                    change = put(key + self.presence.id, answer, record.lease)
+                    await self.presence.key.transact(success=[change])
+                    if not answer.wait:
+                        return
+                    told, tell_at = answer, self._clock.awake() + 1
+            await asyncio.sleep(backoff.next())
+
+    def _think(self, ask: Ask, record: Record, since: int) -> Answer:
+        answers, now = self._answers, self._clock.awake()
+        if ask.kind == "status":
+            answer = answers.status()
+            return replace(answer, notes=answer.notes + self.status().problems[:10])
+        if ask.kind in ("lookup", "preview"):
+            if not self._catalog.ready:
+                return Answer(wait="it is starting")
+            return answers.lookup(ask) if ask.kind == "lookup" else answers.preview(ask)
+        if now < self.gate.rewound_at + REFILL:
+            return Answer(wait=f"etcd was restored or wiped under {REFILL:g} s ago")
+        if self._clock.now() > self.gate.applied_at + FRESH_FOR:
+            return Answer(wait=f"its rules are stale: {self.gate.error or 'etcd is slow'}")
+        newcomer = self.presence.first_joined > record.created and self.gate.rewound_at < 0
+        if ask.kind == "drain":
+            revision = min(ask.revision or record.created, record.created)
+            return answers.drain(ask, revision, newcomer)
+        for rule in ask.rules:
+            if why := self.orders.unreadable.get(self._layout.rule_key(rule)):
+                return Answer(wait=f"it cannot read the rule: {why}")
+        return answers.confirm(ask, since, newcomer and not self._catalog.has_stood_in)

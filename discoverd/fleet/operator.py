@@ -1,0 +1,181 @@
+"""What the `fleet` commands do: find the records meant, write a rule, and see it take effect."""
+
+import getpass
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from discoverd.config.rules import Rule, Scope
+from discoverd.errors import Error, Invalid, NotFound, quoted
+from discoverd.fleet import roster
+from discoverd.fleet.asker import Asker, Round
+from discoverd.fleet.layout import (
+    FORGET_AFTER,
+    MAX_RULE_BYTES,
+    MAX_RULES,
+    Ask,
+    delete,
+    put,
+    unchanged,
+    under,
+)
+from discoverd.model import KeyRange
+
+QUICK = 2.0  # for questions that sidecars answer at once, so that a frozen one costs little
+SLOW = 10.0  # the same, while none has answered
+MAX_PRUNED = 50  # in one transaction, whose size etcd limits
+
+
+class Stored(NamedTuple):
+    rules: dict[bytes, Rule]
+    unreadable: dict[bytes, str]
+    revision: int
+
+
+@dataclass
+class Outcome:
+    rules: list[Rule] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    round: Round | None = None  # None if nobody waited
+
+
+class Operator:
+    def __init__(self, asker: Asker, timeout: float, force: bool, prefix: str | None) -> None:
+        """`prefix` gives the service's keys, in place of asking the sidecars."""
+        self._asker, self._layout = asker, asker.layout
+        self._timeout, self._force = timeout, force
+        self._keys = Scope.of(KeyRange(prefix.encode())) if prefix else None
+
+    async def status(self) -> tuple[Round, Stored]:
+        return await self._quick(Ask(format=1, kind="status")), await self._stored()
+
+    async def forget(self, name: str) -> None:
+        await self._quick(Ask(format=1, kind="status"))
+        reply = await self._asker.transact(success=[under(self._layout.roster)])
+        sidecars = roster.read(self._layout, reply.responses[0].response_range.kvs)
+        if name not in sidecars:
+            raise NotFound(f"the fleet has no sidecar {quoted(name)}; `fleet status` lists them")
+        key, sidecar = self._layout.known + name.encode(), sidecars[name]
+        change = {"compare": [unchanged(key, sidecar.modified)], "success": [delete(key)]}
+        if sidecar.runs or not (await self._asker.transact(**change)).succeeded:
+            raise Error(f"sidecar {quoted(name)} still holds its lease: stop it, or wait 10 s")
+
+    async def drained(self, service: str, address: str) -> Round:
+        keys, recorded = await self._find(service, address)
+        result = await self._asker.drained(keys, recorded or [address], 0, self._timeout)
+        if not any(each.knows for each in result.answers.values()):
+            raise NotFound(f"no sidecar has seen {address} in {service}; is it a typo?")
+        return result
+
+    async def order(self, draft: Rule, wait: bool) -> Outcome:
+        """Write the draft for the records that its `service` and `published` mean."""
+        keys, recorded = await self._find(draft.service, draft.published, draft.cleared)
+        if draft.kind == "disable" and draft.cleared:  # the instance may be gone by now
+            stored = (await self._stored()).rules.values()
+            same = (
+                r for r in stored if r.keys == keys and draft.published in (r.address, r.published)
+            )
+            recorded = sorted({*recorded, *(rule.address for rule in same)})
+        if draft.kind == "disable" and not (recorded or self._force):
+            raise NotFound(f"no sidecar has {draft.published} in {draft.service}; --force goes on")
+        addresses = recorded or [draft.address]
+        outcome = await self._write([replace(draft, keys=keys, address=a) for a in addresses])
+        if wait:
+            ask = Ask(format=1, kind="confirm", keys=keys, rules=outcome.rules)
+            outcome.round = await self._asker.ask(ask, self._timeout)
+        if wait and outcome.round and outcome.round.complete:
+            stored_now = (await self._stored()).rules
+            for rule in outcome.rules:
+                if (now := stored_now.get(self._layout.rule_key(rule))) != rule:
+                    raise Error(f"meanwhile the rule has become: {now or 'lost by etcd'}")
+        return outcome
+
+    async def _find(
+        self, service: str, address: str, clearing: bool = False
+    ) -> tuple[Scope, list[str]]:
+        """The service's keys, and the addresses that its records give for a published one."""
+        ask = Ask(format=1, kind="lookup", service=service, addresses=[address] if address else [])
+        result = await self._quick(ask)
+        answers = [each for each in result.answers.values() if each.keys]
+        recorded = sorted({found for each in answers for found in each.addresses})
+        if self._keys:
+            return self._keys, recorded
+        scopes = {each.keys for each in answers if each.keys and (each.knows or self._force)}
+        if not scopes and (clearing or self._force):
+            scopes = {r.keys for r in (await self._stored()).rules.values() if r.service == service}
+        if not (scopes or result.answers or result.laggards):
+            raise NotFound(f"no sidecar has joined the fleet {quoted(self._layout.prefix)}")
+        if not scopes:
+            silent = f" ({result.why_not()})" if result.laggards else ""
+            way = "--force goes on" if answers else "--prefix names its keys"
+            raise NotFound(f"no sidecar knows a service {quoted(service)}{silent}; {way}")
+        for scope in scopes:
+            if all(map(scope.covers, scopes)):
+                return scope, recorded
+        choices = " and ".join(quoted(each.prefix) for each in sorted(scopes)[:5])
+        raise Error(f"sidecars call both {choices} {quoted(service)}; choose with --prefix")
+
+    async def _write(self, drafts: list[Rule]) -> Outcome:
+        """If another operator writes in between, look again: the two together may leave nothing."""
+        rules_range = KeyRange(self._layout.rules)
+        while True:
+            stored, unix = await self._stored(), time.time()
+            rules = {self._layout.rule_key(each): each for each in drafts}
+            for key, rule in rules.items():  # clocks differ, and the later rule must look later
+                earlier = stored.rules[key].at + 0.001 if key in stored.rules else 0
+                rules[key] = replace(rule, at=round(max(unix, earlier), 3), by=_who())
+            notes = await self._preview(list(rules.values()), stored, unix)
+            lease = await self._asker.key.grant(FORGET_AFTER) if drafts[0].cleared else 0
+            over = [k for k, r in stored.rules.items() if not (r.cleared or r.in_force(unix))]
+            changes = [put(key, rule, lease) for key, rule in rules.items()]
+            changes += [delete(key) for key in over[:MAX_PRUNED] if key not in rules]
+            no_newer: dict[str, Any] = {"key": rules_range.start, "range_end": rules_range.end}
+            no_newer |= {"target": "MOD", "result": "LESS", "mod_revision": stored.revision + 1}
+            if (await self._asker.transact(compare=[no_newer], success=changes)).succeeded:
+                return Outcome(list(rules.values()), notes)
+
+    async def _preview(self, rules: list[Rule], stored: Stored, unix: float) -> list[str]:
+        if any(len(msgspec.json.encode(rule)) > MAX_RULE_BYTES for rule in rules):
+            raise Invalid(f"a rule may have {MAX_RULE_BYTES} bytes at most; shorten the reason")
+        if rules[0].cleared:
+            return []
+        in_force = {key for key, rule in stored.rules.items() if rule.in_force(unix)}
+        if len(in_force | set(map(self._layout.rule_key, rules))) > MAX_RULES:
+            raise Error(f"the fleet has {MAX_RULES} rules already; clear some")
+        result = await self._quick(Ask(format=1, kind="preview", keys=rules[0].keys, rules=rules))
+        for name, answer in result.answers.items():
+            if answer.objection and not self._force:
+                raise Error(f"on sidecar {name}, {answer.objection}; --force goes on")
+        if not (result.answers or self._force):
+            raise Error(f"nothing was written: {result.why_not()}; --force goes on")
+        return list(dict.fromkeys(note for each in result.answers.values() for note in each.notes))
+
+    async def _quick(self, ask: Ask) -> Round:
+        soon = time.monotonic() + QUICK
+
+        def enough(so_far: Round) -> bool:
+            found = any(a.knows or ask.kind != "lookup" for a in so_far.answers.values())
+            return not so_far.expected or (found and time.monotonic() > soon)
+
+        return await self._asker.ask(ask, SLOW, enough)
+
+    async def _stored(self) -> Stored:
+        reply = await self._asker.transact(success=[under(self._layout.rules)])
+        stored = Stored({}, {}, reply.header.revision)
+        for kv in reply.responses[0].response_range.kvs:
+            try:
+                stored.rules[kv.key] = self._layout.read_rule(kv.key, kv.value)
+            except Invalid as error:
+                stored.unreadable[kv.key] = str(error)
+        return stored
+
+
+def _who() -> str:
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    return socket.gethostname()

@@ -1,0 +1,86 @@
+"""A sidecar's copy of its fleet's rules and questions. It keeps the rules that etcd has lost."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from discoverd.config.rules import Rule
+from discoverd.errors import Invalid, quoted
+from discoverd.fleet.layout import FORGET_AFTER, MAX_RULES, Layout
+from discoverd.model import Changes, Record, Snapshot
+
+
+class SavedRules(Struct):
+    """The field names are part of the state file's format."""
+
+    prefix: str
+    rules: list[Rule]
+    kept: list[bytes]
+    cluster: int
+    revision: int
+    saved_at: float
+
+
+class Orders:
+    def __init__(self, layout: Layout, saved: SavedRules | None, unix: float) -> None:
+        self.rules: dict[bytes, Rule] = {}
+        self.kept: set[bytes] = set()  # rules that etcd no longer has, or has an older form of
+        self.unreadable: dict[bytes, str] = {}
+        self.asks: dict[bytes, Record] = {}
+        self.known = False
+        self._layout, self._cluster, self._revision = layout, 0, 0
+        self._saved_at: float | None = None  # until etcd has answered
+        # etcd tells for a day that a rule was cleared. After that, absence may mean the same.
+        if saved and saved.prefix == layout.prefix and unix - saved.saved_at < FORGET_AFTER:
+            self.rules = {layout.rule_key(rule): rule for rule in saved.rules}
+            self.kept, self.known, self._saved_at = set(saved.kept), True, saved.saved_at
+            self._cluster, self._revision = saved.cluster, saved.revision
+
+    def save(self, unix: float) -> SavedRules:
+        rules, kept, at = list(self.rules.values()), list(self.kept), self._saved_at or unix
+        return SavedRules(self._layout.prefix, rules, kept, self._cluster, self._revision, at)
+
+    def in_force(self, unix: float) -> list[Rule]:
+        return [rule for _, rule in sorted(self.rules.items()) if rule.in_force(unix)][:MAX_RULES]
+
+    def problems(self, unix: float) -> Iterable[str]:
+        for key, why in self.unreadable.items():
+            yield f"the rule {quoted(key.decode(errors='replace'))} cannot be read: {why}"
+        for rule in (self.rules[key] for key in sorted(self.kept)):
+            if rule.cleared or rule.in_force(unix):
+                yield f"etcd has lost this rule, which stays until it is set or cleared: {rule}"
+        if sum(rule.in_force(unix) for rule in self.rules.values()) > MAX_RULES:
+            yield f"there are more than {MAX_RULES} rules, and the rest do not apply"
+
+    def listed(self, snapshot: Snapshot, unix: float) -> bool:
+        """Return whether etcd has been restored or wiped."""
+        before, kept_before = self.rules, self.kept
+        self.rules, self.kept, self.unreadable, self.asks = {}, set(), {}, {}
+        self.apply({record.key: record for record in snapshot.records})
+        # A rule is cleared by writing over it, so one that is absent was lost.
+        for key, rule in before.items():
+            now = self.rules.get(key)
+            if now.at < rule.at if now else rule.in_force(unix) and key not in self.unreadable:
+                self.rules[key] = rule
+                self.kept.add(key)
+        moved = self._cluster not in (0, snapshot.cluster) or snapshot.revision < self._revision
+        self._cluster, self._revision = snapshot.cluster, snapshot.revision
+        self.known, self._saved_at = True, None
+        return moved or bool(self.kept - kept_before)
+
+    def reached(self, revision: int) -> None:
+        self._revision = max(self._revision, revision)
+
+    def apply(self, changes: Changes) -> None:
+        for key, record in changes.items():
+            self.asks.pop(key, None)
+            self.rules.pop(key, None)
+            self.unreadable.pop(key, None)
+            self.kept.discard(key)
+            if record and key.startswith(self._layout.asks):
+                self.asks[key] = record
+            elif record:
+                try:
+                    self.rules[key] = self._layout.read_rule(key, record.value)
+                except Invalid as error:
+                    self.unreadable[key] = str(error)

@@ -1,0 +1,104 @@
+"""Keeps this sidecar on its fleet's roster, and notes when others have fallen silent."""
+
+import asyncio
+import math
+import re
+from collections.abc import Iterable
+
+import msgspec
+import structlog
+from aetcd import rpc
+from msgspec.structs import replace
+
+from discoverd.config.rules import Scope
+from discoverd.config.schema import EtcdConfig
+from discoverd.errors import Error
+from discoverd.etcd.connection import Connection
+from discoverd.etcd.errors import Denied
+from discoverd.etcd.leased_key import LeasedKey
+from discoverd.fleet import roster
+from discoverd.fleet.layout import TTL, Entry, Layout, delete, put, unchanged, under
+from discoverd.model import KeyRange
+from discoverd.util import tasks
+from discoverd.util.clock import Clock
+
+MAX_READS = 200
+SWEEP = 5.0  # some sidecar of the fleet reads the roster about this often
+
+log = structlog.get_logger()
+
+
+class Presence:
+    def __init__(self, etcd: EtcdConfig, layout: Layout, name: str, run: str, clock: Clock) -> None:
+        self.id = f"{name}/{run}".encode()
+        self.key = LeasedKey(etcd, layout.alive + self.id, TTL)
+        self.entry = Entry(format=1)
+        self.first_joined = 0  # the revision, over all runs of this name
+        self.twins = False
+        self._layout, self._name, self._clock = layout, name, clock
+        self._entry_key = layout.known + name.encode()
+
+    def reads(self, services: Iterable[KeyRange], roots: Iterable[KeyRange]) -> None:
+        """A sidecar that serves other records holds up no receipt, even if it is silent."""
+        # A pattern's root may end inside a word, where a prefix would not match.
+        stems = {re.sub(r"[^\W_]+\Z", "", each.start.decode()) for each in roots}
+        scopes = sorted({*map(Scope.of, services), *map(Scope, stems)})
+        listable = "" not in stems and len(scopes) <= MAX_READS
+        self.entry = Entry(format=1, reads=scopes if listable else None)
+        self.key.set(b"", True, {self._entry_key: msgspec.json.encode(self.entry)})
+
+    async def run(self) -> None:
+        await tasks.race(self._keep(), self._sweep())
+
+    async def leave(self, window: float) -> None:
+        """Call after `run`. Its load balancers go on routing, so it counts for one window more."""
+
+        async def farewell(connection: Connection) -> None:
+            grant = rpc.LeaseGrantRequest(TTL=max(1, math.ceil(window)))
+            lease = (await connection.call(connection.lease.LeaseGrant, grant)).ID
+            last = put(self._entry_key, replace(self.entry, stopped=True), lease)
+            await connection.call(connection.kv.Txn, rpc.TxnRequest(success=[last]))
+
+        await self.key.remove(farewell)
+
+    async def _keep(self) -> None:
+        while True:
+            try:
+                await self.key.keep()
+            except Denied as error:
+                self.key.error = str(error)
+                log.error("cannot join the fleet", reason=str(error))
+                await asyncio.sleep(2)
+
+    async def _sweep(self) -> None:
+        await self.key.written.wait()
+        while True:
+            try:
+                pause = await self._sweep_once()
+            except Error as error:
+                pause = SWEEP
+                log.warning("cannot read the fleet's roster", reason=str(error))
+            await asyncio.sleep(tasks.jittered(pause))
+
+    async def _sweep_once(self) -> float:
+        reply = await self.key.transact(success=[under(self._layout.roster)])
+        sidecars = roster.read(self._layout, reply.responses[0].response_range.kvs)
+        unix, own = self._clock.unix(), sidecars.get(self._name, roster.Sidecar(self._name))
+        self.first_joined = self.first_joined or own.created
+        if len(own.runs) > 1 and not self.twins:
+            log.error("another running daemon has this fleet name", name=self._name)
+        self.twins = len(own.runs) > 1
+        if not own.created or (own.entry != self.entry and not self.twins):
+            self.key.rewrite()
+        for each in sidecars.values():
+            key = self._layout.known + each.name.encode()
+            if each.runs or each.entry.stopped:
+                continue
+            if each.entry.silent_since is None:
+                change = put(key, replace(each.entry, silent_since=unix))
+            elif each.is_forgotten(unix):
+                change = delete(key)
+            else:
+                continue
+            await self.key.transact(compare=[unchanged(key, each.modified)], success=[change])
+        return SWEEP * max(1, sum(bool(each.runs) for each in sidecars.values()))

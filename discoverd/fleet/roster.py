@@ -1,0 +1,50 @@
+"""Reads which sidecars a fleet has."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from discoverd.errors import Invalid
+from discoverd.fleet.layout import FORGET_AFTER, Entry, Layout, decode
+
+
+@dataclass
+class Sidecar:
+    name: str
+    entry: Entry = field(default_factory=lambda: Entry(format=1))  # if unreadable, it serves all
+    created: int = 0
+    modified: int = 0
+    runs: list[str] = field(default_factory=list)  # one for each live daemon of this name
+
+    def silent_for(self, unix: float) -> float:
+        since = self.entry.silent_since
+        return 0 if self.runs or since is None else max(0, unix - since)
+
+    def is_forgotten(self, unix: float) -> bool:
+        return self.silent_for(unix) > FORGET_AFTER
+
+    def trouble(self, unix: float) -> str | None:
+        if len(self.runs) > 1:
+            return f"{len(self.runs)} running daemons have this name; give each its own"
+        if self.runs:
+            return None
+        if self.entry.stopped:
+            return "it has stopped, and counts for one window more"
+        lasted = f" for {seconds:.0f} s" if (seconds := self.silent_for(unix)) >= 1 else ""
+        return f"it has been silent{lasted}; if it is gone for good, use `discoverd fleet forget`"
+
+
+def read(layout: Layout, kvs: Iterable[Any]) -> dict[str, Sidecar]:
+    sidecars: dict[str, Sidecar] = {}
+    for kv in kvs:
+        if kv.key.startswith(layout.alive):
+            name, _, run = kv.key[len(layout.alive) :].decode(errors="replace").rpartition("/")
+            sidecars.setdefault(name, Sidecar(name)).runs.append(run)
+        elif kv.key.startswith(layout.known):
+            name = kv.key[len(layout.known) :].decode(errors="replace")
+            sidecar = sidecars.setdefault(name, Sidecar(name))
+            sidecar.created, sidecar.modified = kv.create_revision, kv.mod_revision
+            with suppress(Invalid):
+                sidecar.entry = decode(kv.value, Entry)
+    return dict(sorted(sidecars.items()))

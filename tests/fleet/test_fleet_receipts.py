@@ -1,0 +1,115 @@
+"""No receipt comes while any sidecar may still route to the address."""
+
+import signal
+
+import pytest
+
+from tests.support.daemon import WEB
+from tests.support.etcd import session
+from tests.support.registered import Registered
+from tests.support.system import settles, until
+
+A, B = "127.0.0.1:1", "127.0.0.1:2"
+DRAINING = session(A, Stopping=True)
+WAIT = "wait-drained", "web", A
+BRIEFLY = "--timeout", "1s"
+
+
+@pytest.fixture(autouse=True)
+def _records(etcd):
+    etcd.load({"svc/web/1": session(A), "svc/web/2": session(B)})
+
+
+@pytest.mark.parametrize("fault", ["frozen", "cut", "killed"])
+def test_a_sidecar_that_is_not_heard_is_named(etcd, proxy, sidecar, command, silenced, fault):
+    sidecar("one")
+    two = sidecar("two", endpoints=proxy.address)
+    begin, end = {
+        "frozen": (lambda: two.child.send(signal.SIGSTOP), lambda: two.child.send(signal.SIGCONT)),
+        "cut": (proxy.cut, proxy.heal),
+        "killed": (two.child.kill, two.start),
+    }[fault]
+    begin()
+    etcd.put("svc/web/1", DRAINING)
+    assert "sidecar two: it has not answered" in command(*WAIT, *BRIEFLY, code=1)
+    silenced("two")
+    assert "sidecar two: it has been silent" in command(*WAIT, *BRIEFLY, code=1)
+    assert "sidecar two" in command("fleet", "floor", "web", "1.0.0", *BRIEFLY, code=1)
+    end()
+    assert "Confirmed by 2" in command(*WAIT)
+    assert (two.addresses(), len(two.status()["fleet"]["rules"])) == ([B], 1)
+
+
+def test_a_silent_sidecar_can_be_ignored_or_forgotten(etcd, sidecar, command, silenced):
+    sidecar("one")
+    sidecar("elsewhere", WEB.replace("web", "api")).child.kill()
+    sidecar("two").child.kill()
+    etcd.put("svc/web/1", DRAINING)
+    assert "still holds its lease" in command("fleet", "forget", "one", code=1)
+    silenced("two")
+    assert "elsewhere" not in command(*WAIT, *BRIEFLY, "--ignore-silent", "5m", code=1)
+    assert "silent: two" in command(*WAIT, "--ignore-silent", "1ms")
+    command("fleet", "forget", "two")
+    assert "Confirmed by 1" in command(*WAIT)
+    assert "typo" in command("wait-drained", "web", "127.0.0.1:9", code=1)
+
+
+def test_a_lagging_consumer_of_any_sidecar_is_named(etcd, sidecar, command):
+    sidecar("one")
+    hook = '[hooks.lb]\nservice = "web"\ncommand = ["test", "-e", "ok"]\n'
+    two = sidecar("two", WEB + "port = 80\n" + hook)
+    assert "sidecar two: web: hook lb" in command(
+        "fleet", "disable", "web", A, *BRIEFLY, "--force", code=1
+    )
+    (two.folder / "ok").touch()
+    two.reload()
+    assert "Confirmed by 2" in command("fleet", "enable", "web", A)
+
+
+def test_a_stopped_sidecar_counts_for_one_window(etcd, sidecar, command):
+    sidecar("one")
+    sidecar("two", window="8s").stop()
+    etcd.put("svc/web/1", DRAINING)
+    assert "sidecar two: it has stopped" in command(*WAIT, *BRIEFLY, code=1)
+    command(*WAIT)
+    assert not etcd.read("discoverd/roster/known/two")
+
+
+def test_two_daemons_of_one_name_block_receipts(etcd, sidecar, command):
+    sidecar("one")
+    twin = sidecar("one")
+    etcd.put("svc/web/1", DRAINING)
+    assert "2 running daemons have this name" in command(*WAIT, *BRIEFLY, code=1)
+    assert "named 'one' too" in twin.status()["fleet"]["problems"][0]
+
+
+def test_no_receipt_while_the_roster_fills_again(etcd, sidecar, command):
+    daemon = sidecar("one")
+    etcd.wipe()
+    etcd.put("svc/web/1", DRAINING)
+    until(lambda: etcd.read("discoverd/roster/alive/") and daemon.logged("connected to etcd")[1:])
+    assert "restored or wiped" in command(*WAIT, *BRIEFLY, code=1)
+
+
+def test_register_waits_for_the_fleet_but_not_for_a_newcomer(etcd, sidecar, stack, tmp_path):
+    sidecar("one")
+    two = sidecar("two", WEB + "port = 80\n")
+    flags = "--fleet", "discoverd/", "--linger", "0"
+    server = stack.enter_context(Registered(tmp_path, etcd.address, *flags))
+    settles(lambda: len(two.set()["instances"]), 3)
+    etcd.transact({"svc/web/1": None, "svc/web/2": None})
+    two.child.send(signal.SIGSTOP)
+    server.send(signal.SIGTERM)
+    until(lambda: etcd.read("discoverd/answers/"))
+    sidecar("newcomer", window="1h")
+    until(lambda: any("/newcomer/" in key for key in etcd.read("discoverd/answers/")))
+    assert server.server.is_running() and "drained;" not in server.output
+    two.child.send(signal.SIGCONT)
+    until(lambda: "drained;" in server.output)
+
+
+def test_a_sidecar_at_rest_writes_nothing(etcd, sidecar):
+    daemon = sidecar("one")
+    revision = etcd.revision()
+    until(lambda: daemon.status()["uptime_seconds"] > 12, step=0.5)
+    assert (etcd.revision(), daemon.set()["stale"]) == (revision, False)

@@ -1,0 +1,168 @@
+"""Rules reach every sidecar, and last."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.daemon import PATTERN, WEB
+from tests.support.etcd import session
+from tests.support.system import ROOT, cli, settles, until
+
+A, B, C = "127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"
+THREE = {"svc/web/1": session(A), "svc/web/2": session(B), "svc/web/3": session(C, "2.0.0")}
+
+
+def problems(daemon):
+    return " ".join(daemon.status()["fleet"]["problems"])
+
+
+def test_rules_reach_the_same_records_under_any_name(etcd, sidecar, command):
+    etcd.load(THREE | {"svc/api/1": session(B)})
+    renamed = f'[services.front]\nprefix = "svc/web/"\noverrides = {{"{B}" = "127.0.0.9:9"}}\n'
+    one, two = (
+        sidecar("one", PATTERN),
+        sidecar("two", renamed + '[services.all]\nprefix = "svc/"\n'),
+    )
+    command("fleet", "disable", "front", "127.0.0.9:9", "--reason", "bad disk")
+    assert one.addresses() == two.addresses("front") == [A, C]
+    assert one.addresses("api") == [B]
+    assert re.search(r"by '.+' at 20.*'bad disk'", one.explain()["svc/web/2"]["reason"])
+
+    command("fleet", "canary", "web", "2.x", "5%")
+    assert one.set()["canary"] == two.set("front")["canary"] == {"version": "2.x", "percent": 5}
+    assert "canary" not in two.set("all")
+    command("fleet", "floor", "web", "2.0.0")
+    assert one.addresses() == two.addresses("front") == [C]
+    assert two.addresses("all") == [B, C]
+    status = json.loads(command("fleet", "status", "--json"))
+    assert {name: each["state"] for name, each in status["sidecars"].items()} == {
+        "one": "current",
+        "two": "current",
+    }
+    assert [rule["kind"] for rule in status["rules"]] == ["canary", "disable", "floor"]
+
+    for clearing in (
+        ["floor", "web", "--clear"],
+        ["canary", "web", "--clear"],
+        ["enable", "web", B],
+    ):
+        command("fleet", *clearing)
+    assert (one.addresses(), "canary" in one.set()) == ([A, B, C], False)
+    assert not etcd.read("discoverd/answers") | etcd.read("discoverd/orders/asks")
+
+
+def test_a_disabled_address_stays_out(etcd, sidecar, command):
+    etcd.put("svc/web/1", session(A))
+    etcd.put("svc/web/2", session(B), etcd.lease(60))
+    daemon = sidecar("one")
+    command("fleet", "disable", "web", B)
+    etcd.revoke_all()
+    daemon.synced(etcd.put("svc/web/again", session(B)))
+    assert [each["state"] for each in daemon.set()["instances"]] == ["ready", "draining"]
+    until(lambda: daemon.saved("svc/web/again"))
+    daemon.child.kill()
+    etcd.kill()
+    assert daemon.start().addresses() == [A]
+
+
+def test_a_timed_rule_runs_out(etcd, sidecar, command):
+    etcd.load(THREE)
+    events = sidecar("one").events()
+    events.next()
+    command("fleet", "disable", "web", B, "--for", "4s", "--no-wait")
+    assert [events.next()["instances"][1]["state"] for _ in range(2)] == ["draining", "ready"]
+
+
+def test_what_is_refused_writes_nothing(etcd, sidecar, command):
+    etcd.load(THREE)
+    assert "no sidecar has joined" in command("fleet", "floor", "web", "1.0.0", code=1)
+    daemon = sidecar("one")
+    for arguments, code, cause in (
+        (["canary", "web", "two", "5"], 2, "version range"),
+        (["canary", "web", "2.x", "101"], 2, "percent"),
+        (["canary", "web", "2.x", "-5"], 2, "percent"),
+        (["canary", "web", "2.x", "nan"], 2, "percent"),
+        (["disable", "web", "nowhere"], 2, "has no port"),
+        (["disable", "web", A, "--reason", "x" * 5000], 2, "4096 bytes"),
+        (["disable", "web", "127.0.0.1:9"], 1, "no sidecar has 127.0.0.1:9"),
+        (["floor", "wbe", "1.0.0"], 1, "no sidecar knows"),
+        (["floor", "web", "3.0.0"], 1, "no ready instance"),
+    ):
+        said = command("fleet", *arguments, code=code)
+        assert (cause in said, said.count("\n")) == (True, 1), said
+    assert not etcd.read("discoverd/orders/")
+    command("fleet", "floor", "web", "3.0.0", "--force")
+    assert daemon.addresses() == []
+
+
+def test_two_operators_cannot_take_the_last_two_out(etcd, sidecar):
+    etcd.load({"svc/web/1": session(A), "svc/web/2": session(B)})
+    daemon = sidecar("one")
+    reach = "--fleet", "discoverd/", "--etcd", etcd.address
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda each: cli("fleet", "disable", "web", each, *reach), [A, B]))
+    assert sorted(result.returncode for result in results) == [0, 1]
+    assert len(daemon.addresses()) == 1
+
+
+def test_the_stored_samples_apply_beside_an_unreadable_rule(etcd, sidecar, command):
+    samples = json.loads((ROOT / "tests/data/rules-1.json").read_text())
+    etcd.load(THREE | {key: json.dumps(rule) for key, rule in samples.items()})
+    etcd.put("discoverd/orders/rules/floor/svc%2Fweb", '{"format": 2}')
+    daemon = sidecar("one")
+    assert (daemon.addresses(), daemon.set()["canary"]["percent"]) == ([C], 5)
+    assert "svc%2Fweb' cannot be read" in problems(daemon)
+    assert daemon.metric("discoverd_fleet_problems") == 1
+    assert "UNREADABLE RULE" in command("fleet", "status")
+
+
+@pytest.mark.parametrize("fault", ["restore", "wipe"])
+def test_rules_that_etcd_loses_stay_until_they_are_cleared(etcd, sidecar, command, fault):
+    etcd.load(THREE)
+    daemon, snapshot = sidecar("one"), etcd.snapshot()
+    command("fleet", "disable", "web", B)
+    etcd.restore(snapshot) if fault == "restore" else etcd.wipe()
+    until(lambda: "etcd has lost this rule" in problems(daemon))
+    etcd.load(THREE)
+    daemon.stop()
+    assert daemon.start().addresses() == [A, C]
+    assert "etcd has lost this rule" in command("fleet", "status")
+    command("fleet", "enable", "web", B, "--no-wait")
+    settles(lambda: (daemon.addresses(), problems(daemon)), ([A, B, C], ""))
+
+
+def test_the_documented_roles_are_enough_and_less_is_unknown(
+    etcd, sidecar, command, spawn, tmp_path
+):
+    etcd.load(THREE)
+    rows = re.findall(
+        r"^\| (\w+) \|([^|]*)\|(.*`discoverd/.*)\|$", (ROOT / "docs/fleet.md").read_text(), re.M
+    )
+    assert [row[0] for row in rows] == ["Sidecar", "Service", "Operator"]
+    for role, *grants in rows:
+        etcd.ctl("user", "add", f"{role}:secret")
+        etcd.ctl("role", "add", role)
+        etcd.ctl("user", "grant-role", role, role)
+        for access, prefixes in zip(("read", "readwrite"), grants, strict=True):
+            for prefix in re.findall(r"`(.*?)`", prefixes):
+                etcd.ctl("role", "grant-permission", role, access, prefix, "--prefix")
+    etcd.enable_auth("Plain", "secret", "svc/")
+    (password := tmp_path / "password").write_text("secret")
+
+    def login(role):
+        return "--etcd-user", role, "--etcd-password-file", password
+
+    daemon = sidecar("one", flags=login("Sidecar"))
+    command("fleet", "disable", "web", B, *login("Operator"))
+    assert "permission denied" in command("fleet", "enable", "web", B, *login("Service"), code=1)
+    assert daemon.addresses() == [A, C]
+    own = "--prefix", "svc/web", "--address", "127.0.0.1:4", "--version", "1.0.0", "--linger", "0"
+    reach = "--fleet", "discoverd/", "--etcd", etcd.address
+    service = spawn(*daemon.command, "register", *own, *reach, *login("Service"))
+    until(lambda: "127.0.0.1:4" in daemon.addresses())
+    assert (service.stop(), "drained;" in service.output) == (0, True)
+
+    outsider = sidecar("two", WEB, flags=login("Plain"), ready=False)
+    until(lambda: "permission denied" in outsider.get("/v1/services/web").text)
