@@ -32,9 +32,8 @@ def read(value: bytes, config: ServiceConfig) -> Parsed:
         address = required(*at(paths.host))
         # With no path to a port, the host may bring its own.
         if paths.port or not _has_port(address):
-            address = host_address(
-                address, text(*at(paths.port)), paths.port or "the port", config.port
-            )
+            port = text(*at(paths.port))
+            address = host_address(address, port, paths.port or "the port", config.port)
     if isinstance(paths.labels, dict):
         found = labels({name: at(path)[0] for name, path in paths.labels.items()}, "labels")
     else:

@@ -43,6 +43,7 @@ class _Session(Struct, gc=False, forbid_unknown_fields=True):
 
 
 _load = loader(_Session)
+_FIELDS = {name.lower() for name in _Session.__struct_fields__}
 
 
 def read(value: bytes, _config: ServiceConfig) -> Parsed:
@@ -60,8 +61,11 @@ def read(value: bytes, _config: ServiceConfig) -> Parsed:
     )
 
 
-def wrote(_key: str, record: Document) -> bool:
-    return str(record.get("serverid")).isdecimal() and ":" in str(record["address"])
+def wrote(key: str, record: Document) -> bool:
+    name, id_ = record.get("servername"), record.get("serverid")
+    # Milvus adds fields with each release, but its keys keep their shape.
+    is_milvus = key.endswith((f"/session/{name}", f"/session/{name}-{id_}"))
+    return str(id_).isdecimal() and (is_milvus or record.keys() <= _FIELDS)
 
 
 def reason(value: bytes) -> str:

@@ -60,6 +60,7 @@ def test_milvus_records_are_recognised_and_its_counter_is_not():
         ("config/db", '{"host":"127.0.0.2","port":5432}'),
         ("config/db", '{"address":"127.0.0.2:5432","password":"hunter2"}'),
         ("config/listen", '{"network":"tcp","address":"127.0.0.2:80","weight":1}'),
+        ("config/mysql", '{"serverId":1,"address":"127.0.0.2:3306","password":"hunter2"}'),
         ("config/redis", '{"addr":"127.0.0.2:6379"}'),
         ("config/etcd", '{"id":"a","name":"b","endpoints":["http://127.0.0.2:2379"]}'),
         ("config/db", '{"conn_url":"postgres://me:hunter2@127.0.0.2/db"}'),
@@ -71,12 +72,18 @@ def test_milvus_records_are_recognised_and_its_counter_is_not():
         (f"links/{LEASE}", "http://127.0.0.2:80"),
         (f"secrets/{LEASE}", "me:hunter2@127.0.0.2:80"),
         (f"locks/{LEASE}", ""),
+        ("huge", '{"address":"127.0.0.2:80","serverid":' + "9" * 5000 + "}"),
         ("deep", '{"a":' * 5000),
     ],
     ids=lambda text: text[:30],
 )
 def test_other_keys_are_not_records(key, value):
     assert recognise(key.encode(), value.encode()) is None
+
+
+def test_a_later_milvus_may_add_fields():
+    value = b'{"ServerID":3,"ServerName":"proxy","Address":"127.0.0.2:80","New":1}'
+    assert recognise(b"root/meta/session/proxy-3", value) == "session"
 
 
 def test_a_go_zero_service_may_have_a_host_name():
