@@ -19,7 +19,7 @@ from discoverd.cli.options import (
     take_etcd_credentials,
     together,
 )
-from discoverd.errors import Error, Invalid, quoted
+from discoverd.errors import Error, Invalid
 from discoverd.util.address import dialable
 
 if TYPE_CHECKING:
@@ -111,10 +111,9 @@ def canary(range_: str | None, percent: str | None, clear: bool, **options: Any)
     """Give the versions in RANGE this PERCENT of the traffic."""
     if (range_ is not None) if clear else (percent is None):
         raise Invalid("give either RANGE and PERCENT, or --clear")
-    try:
-        share = float((percent or "0").strip().removesuffix("%"))
-    except ValueError:
-        raise Invalid(f"the percent must be from 0 to 100, not {quoted(percent)}") from None
+    from discoverd.config.service import parse_percent
+
+    share = parse_percent(percent or "0")
     _order(
         {"kind": "canary", "version": range_ or "", "percent": share, "cleared": clear}, **options
     )

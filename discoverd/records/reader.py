@@ -20,6 +20,7 @@ __all__ = ["BOOKKEEPING", "Reader"]
 # Few versions are in use at a time. `sys.intern` would keep them for ever on Python 3.12.
 _shared = lru_cache(maxsize=1024)(str)
 _NEXT_WORD = re.compile(rb"[^/]*?(?=/|-[0-9]+\Z|\Z)")
+_LAST_SRV_PRIORITY = 65535
 
 
 def _with_its_own_port(found: str) -> str:
@@ -72,7 +73,8 @@ class Reader:
             record.held,
             None,
             weight,
-            priority,
+            self._rank(labels, priority) if config.prefer else priority,
+            config.canary is not None and config.canary.covers(version),
         )
         if skip := self._check(instance):
             return Skip(skip.kind, skip.reason, instance)
@@ -110,6 +112,12 @@ class Reader:
         with suppress(Invalid):
             return session.reason(record.value) if self._config.format == "session" else ""
         return ""
+
+    def _rank(self, labels: dict[str, str], own: int) -> int:
+        """Those without the preferred labels come after any priority that a record can have."""
+        last = _LAST_SRV_PRIORITY if self._config.format == "skydns" else 0
+        preferred = self._config.prefer.items() <= labels.items()
+        return min(own, last) + (0 if preferred else last + 1)
 
     def _redirect(self, found: str) -> str:
         overrides, port = self._config.overrides, self._config.port

@@ -83,7 +83,7 @@ def test_what_is_refused_writes_nothing(etcd, sidecar, command):
         (["canary", "web", "two", "5"], 2, "version range"),
         (["canary", "web", "2.x", "101"], 2, "percent"),
         (["canary", "web", "2.x", "-5"], 2, "percent"),
-        (["canary", "web", "2.x", "nan"], 2, "percent"),
+        (["canary", "web", "2.x", "lots"], 2, "from 0 to 100"),
         (["disable", "web", "nowhere"], 2, "has no port"),
         (["disable", "web", A, "--reason", "x" * 5000], 2, "4096 bytes"),
         (["disable", "web", "127.0.0.1:9"], 1, "no sidecar has 127.0.0.1:9"),

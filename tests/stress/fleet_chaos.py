@@ -1,6 +1,6 @@
 """Takes addresses out of a fleet while seeded faults strike it.
 
-Once a command has given its receipt, no sidecar's hook file or answer may have that address as ready.
+After a command's receipt, no sidecar's hook file or answer may have that address as ready.
 """
 
 import argparse
