@@ -61,8 +61,9 @@ class Operator:
         if name not in sidecars:
             raise NotFound(f"the fleet has no sidecar {quoted(name)}; `fleet status` lists them")
         key, sidecar = self._layout.known + name.encode(), sidecars[name]
-        change = {"compare": [unchanged(key, sidecar.modified)], "success": [delete(key)]}
-        if sidecar.runs or not (await self._asker.transact(**change)).succeeded:
+        still = [] if sidecar.runs else [unchanged(key, sidecar.modified)]
+        reply = still and await self._asker.transact(compare=still, success=[delete(key)])
+        if not (reply and reply.succeeded):
             raise Error(f"sidecar {quoted(name)} still holds its lease: stop it, or wait 10 s")
 
     async def drained(self, service: str, address: str) -> Round:

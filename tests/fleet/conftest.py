@@ -27,6 +27,16 @@ def command(etcd):
 
 
 @pytest.fixture
+def blocked(command):
+    """Run a command that must time out, until it gives this reason."""
+
+    def blocked(reason, *arguments):
+        until(lambda: reason in command(*arguments, "--timeout", "1s", code=1))
+
+    return blocked
+
+
+@pytest.fixture
 def silenced(etcd):
     """End every lease, as 10 s would, and wait until that sidecar is noted as silent."""
 

@@ -12,7 +12,6 @@ from tests.support.system import settles, until
 A, B = "127.0.0.1:1", "127.0.0.1:2"
 DRAINING = session(A, Stopping=True)
 WAIT = "wait-drained", "web", A
-BRIEFLY = "--timeout", "1s"
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +20,9 @@ def _records(etcd):
 
 
 @pytest.mark.parametrize("fault", ["frozen", "cut", "killed"])
-def test_a_sidecar_that_is_not_heard_is_named(etcd, proxy, sidecar, command, silenced, fault):
+def test_a_sidecar_that_is_not_heard_is_named(
+    etcd, proxy, sidecar, command, blocked, silenced, fault
+):
     sidecar("one")
     two = sidecar("two", endpoints=proxy.address)
     begin, end = {
@@ -31,10 +32,10 @@ def test_a_sidecar_that_is_not_heard_is_named(etcd, proxy, sidecar, command, sil
     }[fault]
     begin()
     etcd.put("svc/web/1", DRAINING)
-    assert "sidecar two: it has not answered" in command(*WAIT, *BRIEFLY, code=1)
+    blocked("sidecar two: it has not answered", *WAIT)
     silenced("two")
-    assert "sidecar two: it has been silent" in command(*WAIT, *BRIEFLY, code=1)
-    assert "sidecar two" in command("fleet", "floor", "web", "1.0.0", *BRIEFLY, code=1)
+    blocked("sidecar two: it has been silent", *WAIT)
+    blocked("sidecar two", "fleet", "floor", "web", "1.0.0")
     end()
     assert "Confirmed by 2" in command(*WAIT)
     assert (two.addresses(), len(two.status()["fleet"]["rules"])) == ([B], 1)
@@ -47,48 +48,46 @@ def test_a_silent_sidecar_can_be_ignored_or_forgotten(etcd, sidecar, command, si
     etcd.put("svc/web/1", DRAINING)
     assert "still holds its lease" in command("fleet", "forget", "one", code=1)
     silenced("two")
-    assert "elsewhere" not in command(*WAIT, *BRIEFLY, "--ignore-silent", "5m", code=1)
+    assert "elsewhere" not in command(*WAIT, "--timeout", "1s", "--ignore-silent", "5m", code=1)
     assert "silent: two" in command(*WAIT, "--ignore-silent", "1ms")
     command("fleet", "forget", "two")
     assert "Confirmed by 1" in command(*WAIT)
     assert "typo" in command("wait-drained", "web", "127.0.0.1:9", code=1)
 
 
-def test_a_lagging_consumer_of_any_sidecar_is_named(etcd, sidecar, command):
+def test_a_lagging_consumer_of_any_sidecar_is_named(etcd, sidecar, command, blocked):
     sidecar("one")
     hook = '[hooks.lb]\nservice = "web"\ncommand = ["test", "-e", "ok"]\n'
     two = sidecar("two", WEB + "port = 80\n" + hook)
-    assert "sidecar two: web: hook lb" in command(
-        "fleet", "disable", "web", A, *BRIEFLY, "--force", code=1
-    )
+    blocked("sidecar two: web: hook lb", "fleet", "disable", "web", A, "--force")
     (two.folder / "ok").touch()
     two.reload()
     assert "Confirmed by 2" in command("fleet", "enable", "web", A)
 
 
-def test_a_stopped_sidecar_counts_for_one_window(etcd, sidecar, command):
+def test_a_stopped_sidecar_counts_for_one_window(etcd, sidecar, command, blocked):
     sidecar("one")
-    sidecar("two", window="8s").stop()
+    sidecar("two", window="12s").stop()
     etcd.put("svc/web/1", DRAINING)
-    assert "sidecar two: it has stopped" in command(*WAIT, *BRIEFLY, code=1)
+    blocked("sidecar two: it has stopped", *WAIT)
     command(*WAIT)
     assert not etcd.read("discoverd/roster/known/two")
 
 
-def test_two_daemons_of_one_name_block_receipts(etcd, sidecar, command):
+def test_two_daemons_of_one_name_block_receipts(etcd, sidecar, blocked):
     sidecar("one")
     twin = sidecar("one")
     etcd.put("svc/web/1", DRAINING)
-    assert "2 running daemons have this name" in command(*WAIT, *BRIEFLY, code=1)
+    blocked("2 running daemons have this name", *WAIT)
     assert "named 'one' too" in twin.status()["fleet"]["problems"][0]
 
 
-def test_no_receipt_while_the_roster_fills_again(etcd, sidecar, command):
+def test_no_receipt_while_the_roster_fills_again(etcd, sidecar, blocked):
     daemon = sidecar("one")
     etcd.wipe()
     etcd.put("svc/web/1", DRAINING)
     until(lambda: etcd.read("discoverd/roster/alive/") and daemon.logged("connected to etcd")[1:])
-    assert "restored or wiped" in command(*WAIT, *BRIEFLY, code=1)
+    blocked("restored or wiped", *WAIT)
 
 
 def test_register_waits_for_the_fleet_but_not_for_a_newcomer(etcd, sidecar, stack, tmp_path):

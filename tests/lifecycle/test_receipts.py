@@ -9,6 +9,7 @@ from functools import partial
 
 import dns.message
 import dns.query
+import psutil
 import pytest
 
 from discoverd.client import Client
@@ -99,11 +100,12 @@ def test_a_poll_that_gave_up_before_its_answer_has_nothing(etcd, serve, stack):
     daemon = serve(SHORT.format("1h"))
     poller = Poller(daemon, stack)
     daemon.synced(etcd.put("svc/web/1", DRAINING))
+    own = poller.connection.sock.getsockname()
     daemon.child.send(signal.SIGSTOP)
     poller.ask()
     poller.connection.close()
     daemon.child.send(signal.SIGCONT)
-    daemon.status()
+    until(lambda: own not in [c.raddr for c in psutil.Process(daemon.child.pid).net_connections()])
     assert receipt(daemon)["laggards"] == ["poller 127.0.0.1 lb"]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from operator import attrgetter
 from typing import Any, cast
@@ -51,16 +52,19 @@ class Connection(web.RequestHandler):
         self._descriptors.accepted(transport)
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        if exc and self.poll:
+        if self.poll and (exc or self._was_reset()):
             self._pollers.retract(self.poll)
         super().connection_lost(exc)
 
+    def _was_reset(self) -> bool:
+        """That is how the system refuses an answer to a client that has given up."""
+        sock = self.transport and self.transport.get_extra_info("socket")
+        with suppress(OSError):
+            return bool(sock and sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        return False
+
     def eof_received(self) -> Any:
         """Return whether to stay open, which TLS cannot."""
-        # A client that had given up before its answer has refused it with a reset.
-        sock = self.poll and self.transport and self.transport.get_extra_info("socket")
-        if self.poll and sock and sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            self._pollers.retract(self.poll)
         if self.idle_since is not None or self.ssl_context:
             return False
         self.hung_up = True
