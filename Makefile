@@ -4,6 +4,7 @@ PIP := .venv/bin/pip install --quiet --constraint constraints.txt
 OPENAPI := discoverd/outputs/http/static/openapi.json
 # Most tests wait on timers and other programs, so more workers than cores pays.
 PYTEST := .venv/bin/pytest -n 8 --dist worksteal
+ETCD_TESTS := tests/stress tests/faults tests/etcd tests/fleet tests/lifecycle/test_leases.py tests/api/test_scan.py
 
 .PHONY: demo test test-etcd-3.5 test-all lint proto openapi generated-check chaos soak bench containers etcd clean
 
@@ -15,7 +16,7 @@ test: .venv/.dev etcd
 
 test-etcd-3.5: .venv/.dev
 	scripts/tools etcd-3.5
-	PATH="$(CURDIR)/.tools/etcd-3.5/usr/bin:$$PATH" $(PYTEST)
+	PATH="$(CURDIR)/.tools/etcd-3.5/usr/bin:$$PATH" $(PYTEST) $(ETCD_TESTS)
 
 test-all: test .venv/.programs
 	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver patroni

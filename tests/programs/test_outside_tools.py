@@ -68,9 +68,11 @@ def test_the_api_keeps_to_its_description(etcd, serve, tmp_path):
 
 
 def test_metrics_and_alert_rules(serve, tmp_path):
-    daemon = serve(WEB + PATTERN + '[hooks.h]\nservice = "web"\ncommand = ["false"]')
+    daemon = serve(
+        WEB + PATTERN + '[hooks.h]\nservice = "web"\ncommand = ["false"]', flags=["--fleet", "f/"]
+    )
     metrics, rules = daemon.get("/metrics").text, ROOT / "config/prometheus/alerts.yml"
     output("promtool", "check", "metrics", input=metrics)
-    assert "6 rules found" in output("promtool", "check", "rules", rules)
+    assert "7 rules found" in output("promtool", "check", "rules", rules)
     for name in re.findall(r"discoverd_\w+", rules.read_text()):
-        assert f"\n{name}{{" in metrics
+        assert re.search(rf"\n{name}[{{ ]", metrics)

@@ -1,9 +1,7 @@
-"""A whole upgrade through three sidecars, each with another load balancer."""
+"""A whole upgrade through four sidecars, each with another load balancer."""
 
 import signal
 from contextlib import ExitStack
-
-import pytest
 
 from tests.programs.balancers import Envoy, HAProxy, Nginx, Traefik
 from tests.programs.traffic import Load
@@ -11,10 +9,7 @@ from tests.support.registered import Registered
 from tests.support.system import cli, until
 
 
-@pytest.mark.parametrize(
-    "kinds", [(Envoy, HAProxy, Traefik), (Nginx, HAProxy, Envoy)], ids=["a", "b"]
-)
-def test_an_upgrade_fails_no_request(etcd, stack, tmp_path, kinds):
+def test_an_upgrade_fails_no_request(etcd, stack, tmp_path):
     reach = "--fleet", "discoverd/"
 
     def start(version):
@@ -27,7 +22,7 @@ def test_an_upgrade_fails_no_request(etcd, stack, tmp_path, kinds):
         assert result.returncode == 0, result.stderr
 
     old, balancers = [start("1.0.0"), start("1.0.0")], []
-    for kind in kinds:
+    for kind in (Envoy, HAProxy, Nginx, Traefik):
         (folder := tmp_path / kind.__name__).mkdir()
         balancers.append(balancer := kind(folder, etcd, stack))
         balancer.daemon.flags += reach
