@@ -73,8 +73,8 @@ class Shares:
             exact = {g: weight for g in groups if (weight := g[2] * (up if g[1] else down))}
         else:
             exact = canary or others
-        unit = max(gcd(*exact.values()), Fraction(min(exact.values()), _RESOLUTION))
-        return _scaled(exact, min(1 / Fraction(unit), Fraction(_MAX_TOTAL, self.total(exact))))
+        unit = max(Fraction(gcd(*exact.values())), Fraction(min(exact.values()), _RESOLUTION))
+        return _scaled(exact, min(1 / unit, Fraction(_MAX_TOTAL, self.total(exact))))
 
 
 def _scaled(weights: Weights, factor: Fraction | float) -> Weights:
