@@ -43,6 +43,7 @@ class Instance(Struct, frozen=True, gc=False, omit_defaults=True):
     record: str | None = None
     weight: int = DEFAULT_WEIGHT  # its share, relative to the others'
     priority: int = 0  # the lowest comes first
+    canary: bool = False  # its version is in the range of its set's canary
 
 
 class Kind(StrEnum):

@@ -15,7 +15,7 @@ from discoverd.catalog.lost_leases import Claims, LostLeases, is_ready
 from discoverd.catalog.table import Move, Table
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
-from discoverd.config.service import ServiceConfig
+from discoverd.config.service import Canary, ServiceConfig
 from discoverd.model import (
     SLICE,
     Batch,
@@ -93,6 +93,11 @@ class Service:
     @property
     def views(self) -> list[View]:
         return [self.whole, *self.narrowed.values()]
+
+    @property
+    def canary(self) -> Canary | None:
+        """The one in force, which is the one that the table's instances were read with."""
+        return self.table.canary
 
     @property
     def follows_events(self) -> bool:

@@ -22,6 +22,7 @@ class Table:
         self.skipped: dict[bytes, Skip] = {}
         self.held: dict[bytes, str] = {}  # key to address
         self.reader = Reader(config)
+        self.canary = config.canary
         self._held_at: dict[str, set[bytes]] = {}
         self._picks = config.pick == "oldest"
         self._ranks: dict[bytes, tuple[bool, int, bytes]] = {}

@@ -6,14 +6,16 @@ from typing import Protocol
 
 from msgspec import UNSET
 from msgspec.structs import replace
+from xxhash import xxh3_128_hexdigest
 
 from discoverd.catalog.freshness import Freshness, Source
 from discoverd.catalog.members import Members
 from discoverd.config.filters import Filter
+from discoverd.config.service import Canary
 from discoverd.errors import NotFound, Unavailable
 from discoverd.model import Instance, Record
 from discoverd.util.cache import Cache, Stopwatch
-from discoverd.v1.replies import SetHeader
+from discoverd.v1.replies import SetCanary, SetHeader
 
 
 class Origin(Protocol):
@@ -25,6 +27,8 @@ class Origin(Protocol):
     def version(self) -> int: ...
     @property
     def freshness(self) -> Freshness: ...
+    @property
+    def canary(self) -> Canary | None: ...
 
 
 class View:
@@ -72,6 +76,7 @@ class View:
         freshness, stale, age = self.service.freshness, False, None
         if now is not None and not freshness.is_fresh(now):
             stale, age = True, freshness.age(now)
+        canary = self.service.canary
         return SetHeader(
             service=self.service.name,
             version=self.service.version,
@@ -80,6 +85,7 @@ class View:
             stale=stale,
             age_seconds=UNSET if age is None else age,
             fallback=freshness.source is Source.FALLBACK,
+            canary=SetCanary(canary.version, canary.percent) if canary else UNSET,
         )
 
     # For its service
@@ -109,6 +115,9 @@ class View:
         # Fallback addresses have no version or labels, so a query that drops them knows nothing.
         if source is Source.NOTHING or (source is Source.FALLBACK and not self.members):
             return ""
+        if canary := self.service.canary:
+            content = f"{self.members.digest} {canary.percent} {canary.version}"
+            return xxh3_128_hexdigest(content.encode())
         return self.members.digest
 
     def publish(self, revision: int, version: int) -> None:

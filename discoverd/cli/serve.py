@@ -28,6 +28,7 @@ _sources = together(
     setting("--service", "A service to publish. Repeatable.", multiple=True, metavar="NAME=PREFIX"),
     setting("--pattern", "Such as 'svc/{service}/'. Repeatable.", multiple=True, metavar="PREFIX"),
     setting("--min-version", "The lowest version for --service and --pattern.", metavar="V"),
+    setting("--prefer", "A label that all services prefer.", multiple=True, metavar="NAME=VALUE"),
     _http,
     _grpc,
     setting("--dns", "DNS address. Off unless set.", metavar="ADDR"),

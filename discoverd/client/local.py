@@ -23,9 +23,11 @@ class LocalView:
         _views.add(self)
 
     def pick(self) -> str:
-        """The next ready address, in turn."""
-        addresses = self.current.addresses
-        if not addresses:
+        """The next ready address, in turn, and each as often as its share says."""
+        rotation = self.current._rotation
+        if rotation.ends:
+            return rotation.weighted(next(self._turns))
+        if not (addresses := rotation.plain):
             raise NoInstances(f"{self.current.service} has no ready instance")
         return addresses[next(self._turns) % len(addresses)]
 

@@ -4,7 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from discoverd.client.rotation import Rotation
+from discoverd.util.weights import group_of
 from discoverd.v1 import discovery_pb2 as wire
+
+_DEFAULT_WEIGHT = 100
 
 
 class Instance(NamedTuple):
@@ -16,6 +20,14 @@ class Instance(NamedTuple):
     labels: Mapping[str, str]
     held: bool
     record: str
+    weight: int = _DEFAULT_WEIGHT
+    priority: int = 0
+    canary: bool = False  # its version is in the range of the set's canary
+
+
+class Canary(NamedTuple):
+    version: str
+    percent: float
 
 
 @dataclass(frozen=True)
@@ -28,12 +40,17 @@ class AddressSet:
     age_seconds: float | None  # on arrival, of a set that the daemon called stale
     fallback: bool
     instances: tuple[Instance, ...]
-    addresses: tuple[str, ...] = field(init=False, repr=False)  # the ready ones, each once
+    canary: Canary | None = None
+    addresses: tuple[str, ...] = field(init=False, repr=False)  # as plain `/addresses` has them
+    _rotation: Rotation = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         # Not a `cached_property`: on Python 3.11 that takes a lock, which a fork can leave held.
-        ready = dict.fromkeys([i.address for i in self.instances if i.state == "ready"])
-        object.__setattr__(self, "addresses", tuple(ready))
+        ready = [i for i in self.instances if i.state == "ready"]
+        percent = self.canary.percent if self.canary else None
+        rotation = Rotation([i.address for i in ready], list(map(group_of, ready)), percent)
+        object.__setattr__(self, "_rotation", rotation)
+        object.__setattr__(self, "addresses", rotation.plain)
 
 
 class Assembler:
@@ -54,7 +71,17 @@ class Assembler:
             self._instances.pop(key, None)
         for i in part.instances:
             self._instances[i.key] = Instance(
-                i.key, i.address, i.id, i.version, i.state, dict(i.labels), i.held, i.record
+                i.key,
+                i.address,
+                i.id,
+                i.version,
+                i.state,
+                dict(i.labels),
+                i.held,
+                i.record,
+                i.weight if i.HasField("weight") else _DEFAULT_WEIGHT,
+                i.priority,
+                i.canary,
             )
 
     def finish(self, head: wire.AddressSet) -> AddressSet:
@@ -67,6 +94,7 @@ class Assembler:
             head.age_seconds if head.HasField("age_seconds") else None,
             head.fallback,
             tuple(map(self._instances.__getitem__, sorted(self._instances))),
+            Canary(head.canary.version, head.canary.percent) if head.HasField("canary") else None,
         )
         return self._last
 

@@ -79,6 +79,8 @@ def _scalar(value: Any, kind: inspect.Type, folder: Path) -> Any:
         return tuple(map(_text, value))
     text = _text(value).strip()
     match kind:
+        case inspect.Metadata(extra={"parse": parse}):
+            return parse(text)
         case inspect.FloatType():
             return durations.seconds(text)
         case inspect.IntType():

@@ -74,6 +74,10 @@ def parse_label(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
+def in_range(version: str, wanted: str) -> bool:
+    return _version_check(None, wanted)(version) is None
+
+
 @lru_cache(maxsize=256)
 def _version_check(minimum: str | None, wanted: str | None) -> Callable[[str], Skip | None]:
     floor = None if minimum is None else versions.require(minimum)

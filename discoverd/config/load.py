@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 
 from discoverd.config.convert import convert, fold
+from discoverd.config.filters import Filter, parse_label
 from discoverd.config.schema import Config, EtcdConfig
 from discoverd.errors import Invalid, quoted
 from discoverd.util import files
@@ -29,6 +30,7 @@ class Sources:
     service: tuple[str, ...] = ()
     pattern: tuple[str, ...] = ()
     min_version: str | None = None
+    prefer: tuple[str, ...] = ()
     http: str | None = None
     grpc: str | None = None
     dns: str | None = None
@@ -62,6 +64,7 @@ class Sources:
         self._add_services(_section(table, "services"))
         self._add_patterns(_section(table, "patterns"))
         _refuse_dotted_names(table)
+        self._add_preference(table)
         return convert(table, Config, self.folder)
 
     @property
@@ -95,6 +98,17 @@ class Sources:
                     **floor,
                 }
 
+    def _add_preference(self, table: dict[str, Any]) -> None:
+        texts = [part for each in self.prefer for part in _COMMA.split(each.strip(" ,"))]
+        try:
+            labels = dict(Filter.of(labels=map(parse_label, texts)).labels)
+        except Invalid as error:
+            raise Invalid(f"--prefer: {error}") from None
+        for section in ("services", "patterns") if labels else ():
+            for settings in _section(table, section).values():
+                if isinstance(settings, dict):
+                    _set(settings, "prefer", labels)
+
 
 def warn_of_unread_variable(endpoints: list[str]) -> None:
     if os.environ.get("ETCDCTL_ENDPOINTS") and endpoints == EtcdConfig().endpoints:
@@ -119,7 +133,7 @@ def _refuse_dotted_names(table: dict[str, Any]) -> None:
 
 def _is_entry(key: str, value: object) -> bool:
     """Whether it is a table that holds, at some depth, what every service or hook must have."""
-    if not isinstance(value, dict) or fold(key) in ("labels", "fields", "overrides"):
+    if not isinstance(value, dict) or fold(key) in ("labels", "prefer", "fields", "overrides"):
         return False
     return any(fold(k) in ("prefix", "key", "service") or _is_entry(k, v) for k, v in value.items())
 

@@ -3,13 +3,38 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
-from discoverd.config.filters import Filter
+from discoverd.config.filters import Filter, in_range
 from discoverd.errors import Invalid, quoted
 from discoverd.model import KeyRange
 from discoverd.util import address
 
-Seconds = Annotated[float, Meta(ge=0)]  # every float is a duration, and may be written "30s"
+Seconds = Annotated[float, Meta(ge=0)]  # a float is a duration, and may be written "30s"
+
+
+def parse_percent(text: str) -> float:
+    try:
+        return float(text.removesuffix("%"))
+    except ValueError:
+        raise Invalid(f"{quoted(text)} is not a number from 0 to 100") from None
+
+
+class Canary(Struct, frozen=True):
+    """The instances in a version range get a percent of the traffic, however many they are."""
+
+    version: str
+    percent: Annotated[float, Meta(extra={"parse": parse_percent})]
+
+    def __post_init__(self) -> None:
+        Filter.of(version=self.version)
+        if not 0 <= self.percent <= 100:
+            raise Invalid(f"percent must be from 0 to 100, not {self.percent}")
+        # 5 and 5.0 must give one digest, and so must 0 and -0.
+        force_setattr(self, "percent", abs(float(self.percent)))
+
+    def covers(self, version: str) -> bool:
+        return in_range(version, self.version)
 
 
 class Fields(Struct, kw_only=True):
@@ -52,6 +77,8 @@ class ServiceConfig(Struct, kw_only=True):
     min_version: str | None = None
     version: str | None = None
     labels: dict[str, str] = {}
+    prefer: dict[str, str] = {}
+    canary: Canary | None = None
     pick: Literal["all", "oldest"] = "all"
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     overrides: dict[str, str] = {}
@@ -69,6 +96,8 @@ class ServiceConfig(Struct, kw_only=True):
                 raise Invalid(
                     f"no record can have the label {quoted(name)}: fields.labels lacks it"
                 )
+        if "" in self.prefer:
+            raise Invalid("a label in prefer has no name")
         self.scheme = self.scheme.lower()
         dialable = address.dialable
         self.overrides = {dialable(old): dialable(new) for old, new in self.overrides.items()}

@@ -19,6 +19,7 @@ __all__ = ["BOOKKEEPING", "Reader"]
 _shared = lru_cache(maxsize=1024)(str)
 _BOUNDARY = re.compile(rb"/|\Z|-[0-9]+\Z")
 _NEXT_WORD = re.compile(rb"[^/]*?(?=/|-[0-9]+\Z|\Z)")
+_LAST_SRV_PRIORITY = 65535
 
 
 class Reader:
@@ -63,7 +64,8 @@ class Reader:
             record.held,
             None,
             weight,
-            priority,
+            self._rank(labels, priority) if config.prefer else priority,
+            config.canary is not None and config.canary.covers(version),
         )
         skip = self._check(instance)
         return Skip(skip.kind, skip.reason, instance) if skip else instance
@@ -89,6 +91,12 @@ class Reader:
         with suppress(Invalid):
             return session.reason(record.value) if self._config.format == "session" else ""
         return ""
+
+    def _rank(self, labels: dict[str, str], own: int) -> int:
+        """Those without the preferred labels come after any priority that a record can have."""
+        last = _LAST_SRV_PRIORITY if self._config.format == "skydns" else 0
+        preferred = self._config.prefer.items() <= labels.items()
+        return min(own, last) + (0 if preferred else last + 1)
 
     def _redirect(self, found: str) -> str:
         overrides, port = self._config.overrides, self._config.port

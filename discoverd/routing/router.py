@@ -89,7 +89,7 @@ class Router:
             else page
             for page in view.members.render(Page.of)
         ]
-        return Routes(pages, view.cache.stopwatch)
+        return _routes(view, pages)
 
     def _at_ips(self, endpoint: Endpoint) -> list[Endpoint]:
         host, port = address.split(endpoint.address)
@@ -100,7 +100,12 @@ class Router:
 
 
 def _published(view: View) -> Routes:
-    return Routes(view.members.render(Page.of), view.cache.stopwatch)
+    return _routes(view, view.members.render(Page.of))
+
+
+def _routes(view: View, pages: list[Page]) -> Routes:
+    canary = view.service.canary
+    return Routes(pages, view.cache.stopwatch, canary.percent if canary else None)
 
 
 def _hosts(view: View) -> set[str]:

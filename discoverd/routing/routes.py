@@ -4,13 +4,16 @@ Load balancers trip on repeats. Like a set, the result comes in pages that keep 
 after a change an output encodes one page again.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
 from typing import TypeVar, TypeVarTuple
 
 from msgspec import Struct
 
 from discoverd.model import Instance
 from discoverd.util.cache import Cache, Stopwatch
+from discoverd.util.weights import Group, Shares, Weights, group_of
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -24,9 +27,13 @@ class Endpoint(Struct, frozen=True, gc=False):
     def ready(self) -> bool:
         return self.instance.state == "ready"
 
+    @property
+    def group(self) -> Group:
+        return group_of(self.instance)
+
 
 class Page:
-    __slots__ = ("_variant", "cache", "draining", "endpoints", "ready")
+    __slots__ = ("_counts", "_variant", "cache", "draining", "endpoints", "ready")
 
     def __init__(self, endpoints: list[Endpoint]) -> None:
         self.endpoints = endpoints
@@ -37,10 +44,18 @@ class Page:
             half = self.ready if each.instance.state == "ready" else self.draining
             half.setdefault(each.address, each)
         self._variant: Page | None = None
+        self._counts: Counter[Group] | None = None
 
     @classmethod
     def of(cls, instances: Iterable[Instance]) -> "Page":
         return cls([Endpoint(each.address, each) for each in instances])
+
+    @property
+    def counts(self) -> Counter[Group]:
+        """Of the ready ones."""
+        if self._counts is None:
+            self._counts = Counter(map(group_of, [each.instance for each in self.ready.values()]))
+        return self._counts
 
     def but(self, endpoints: list[Endpoint]) -> "Page":
         """A page of other endpoints. For the same ones it is the same page, encodings and all."""
@@ -54,8 +69,15 @@ class Page:
 class Routes:
     """Where one view's traffic goes. It never changes, so outputs keep their bodies in `cache`."""
 
-    def __init__(self, pages: Sequence[Page], stopwatch: Stopwatch | None = None) -> None:
+    def __init__(
+        self,
+        pages: Sequence[Page],
+        stopwatch: Stopwatch | None = None,
+        percent: float | None = None,
+    ) -> None:
+        """`percent` is the canary's."""
         self.cache = Cache(stopwatch)
+        self._percent = percent
         self.by_address: dict[str, Endpoint] = {}
         for page in reversed(pages):
             self.by_address.update(page.draining)
@@ -74,8 +96,63 @@ class Routes:
         """In key order."""
         return [each for page in self._pages for each in page.ready.values()]
 
+    @cached_property
+    def shares(self) -> Shares:
+        counts: dict[Group, int] = {}
+        for page in self._pages:
+            for group, count in page.counts.items():
+                counts[group] = counts.get(group, 0) + count
+        return Shares(counts, self._percent)
+
+    def active(self) -> list[Endpoint]:
+        """Those that get traffic, in key order."""
+        if len(weights := self.shares.weights) == len(self.shares.counts):
+            return self.ready()
+        return [each for each in self.ready() if each.group in weights]
+
+    def idle(self) -> dict[str, str]:
+        """The ready addresses that get no traffic, and why."""
+        if len(weights := self.shares.weights) == len(self.shares.counts):
+            return {}
+        first, _, _ = next(iter(weights))
+        return {
+            each.address: "an instance of a lower priority is ready"
+            if each.instance.priority > first
+            else f"the canary is at {self._percent:g}%"
+            for each in self.ready()
+            if each.group not in weights
+        }
+
+    def plain(self) -> list[str]:
+        """The addresses for a list that has no weights."""
+        if self.shares.lists_all:
+            return [address for page in self._pages for address in page.ready]
+        return self.shares.plain([(each.address, each.group) for each in self.ready()])
+
+    def render_weighted(
+        self,
+        encode: Callable[[list[tuple[Endpoint, int]], *Arguments], T],
+        weights: Weights,
+        *arguments: *Arguments,
+    ) -> list[T]:
+        """Like `render`, for the ready ones that have a weight. Other weights encode anew."""
+        build: Callable[[Page, Weights, *Arguments], T] = _weighted(encode)
+        return [
+            page.cache.get(build, page, {g: weights.get(g, 0) for g in page.counts}, *arguments)
+            for page in self._pages
+        ]
+
     def render(
         self, encode: Callable[[list[Endpoint], *Arguments], T], *arguments: *Arguments
     ) -> list[T]:
         """Encode each page in key order. `encode` is the cache key, so it must be long-lived."""
         return [page.cache.get(encode, page.endpoints, *arguments) for page in self._pages]
+
+
+@cache  # so that it is long-lived
+def _weighted(encode: Callable[..., T]) -> Callable[..., T]:
+    def encode_page(page: Page, weights: Weights, *arguments: object) -> T:
+        pairs = [(each, weight) for each in page.ready.values() if (weight := weights[each.group])]
+        return encode(pairs, *arguments)
+
+    return encode_page

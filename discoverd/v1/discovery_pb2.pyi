@@ -29,7 +29,7 @@ class Selector(_message.Message):
     def __init__(self, service: _Optional[str] = ..., min_version: _Optional[str] = ..., version: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., record: bool = ..., max_stale: _Optional[str] = ...) -> None: ...
 
 class Instance(_message.Message):
-    __slots__ = ("key", "address", "id", "version", "state", "labels", "held", "record", "weight", "priority")
+    __slots__ = ("key", "address", "id", "version", "state", "labels", "held", "record", "weight", "priority", "canary")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,7 @@ class Instance(_message.Message):
     RECORD_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    CANARY_FIELD_NUMBER: _ClassVar[int]
     key: str
     address: str
     id: str
@@ -57,10 +58,19 @@ class Instance(_message.Message):
     record: str
     weight: int
     priority: int
-    def __init__(self, key: _Optional[str] = ..., address: _Optional[str] = ..., id: _Optional[str] = ..., version: _Optional[str] = ..., state: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., held: bool = ..., record: _Optional[str] = ..., weight: _Optional[int] = ..., priority: _Optional[int] = ...) -> None: ...
+    canary: bool
+    def __init__(self, key: _Optional[str] = ..., address: _Optional[str] = ..., id: _Optional[str] = ..., version: _Optional[str] = ..., state: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., held: bool = ..., record: _Optional[str] = ..., weight: _Optional[int] = ..., priority: _Optional[int] = ..., canary: bool = ...) -> None: ...
+
+class Canary(_message.Message):
+    __slots__ = ("version", "percent")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PERCENT_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    percent: float
+    def __init__(self, version: _Optional[str] = ..., percent: _Optional[float] = ...) -> None: ...
 
 class AddressSet(_message.Message):
-    __slots__ = ("service", "version", "digest", "revision", "stale", "age_seconds", "fallback", "instances", "selector", "delta", "removed")
+    __slots__ = ("service", "version", "digest", "revision", "stale", "age_seconds", "fallback", "instances", "canary", "selector", "delta", "removed")
     SERVICE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +79,7 @@ class AddressSet(_message.Message):
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_FIELD_NUMBER: _ClassVar[int]
     INSTANCES_FIELD_NUMBER: _ClassVar[int]
+    CANARY_FIELD_NUMBER: _ClassVar[int]
     SELECTOR_FIELD_NUMBER: _ClassVar[int]
     DELTA_FIELD_NUMBER: _ClassVar[int]
     REMOVED_FIELD_NUMBER: _ClassVar[int]
@@ -80,10 +91,11 @@ class AddressSet(_message.Message):
     age_seconds: float
     fallback: bool
     instances: _containers.RepeatedCompositeFieldContainer[Instance]
+    canary: Canary
     selector: int
     delta: bool
     removed: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, service: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., revision: _Optional[int] = ..., stale: bool = ..., age_seconds: _Optional[float] = ..., fallback: bool = ..., instances: _Optional[_Iterable[_Union[Instance, _Mapping]]] = ..., selector: _Optional[int] = ..., delta: bool = ..., removed: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, service: _Optional[str] = ..., version: _Optional[int] = ..., digest: _Optional[str] = ..., revision: _Optional[int] = ..., stale: bool = ..., age_seconds: _Optional[float] = ..., fallback: bool = ..., instances: _Optional[_Iterable[_Union[Instance, _Mapping]]] = ..., canary: _Optional[_Union[Canary, _Mapping]] = ..., selector: _Optional[int] = ..., delta: bool = ..., removed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
     __slots__ = ("selectors", "deltas")

@@ -21,6 +21,13 @@ class Ready(Struct):
     ready: bool
 
 
+class SetCanary(Struct):
+    """The instances in this range, which are marked `canary`, get this percent of the traffic."""
+
+    version: str
+    percent: Annotated[float, Meta(ge=0, le=100)]
+
+
 class SetHeader(Struct, kw_only=True, omit_defaults=True):
     service: str
     version: Annotated[int, Meta(description="Rises when the content changes, and never falls.")]
@@ -29,6 +36,7 @@ class SetHeader(Struct, kw_only=True, omit_defaults=True):
     stale: bool
     age_seconds: Annotated[float, Meta(description="On a stale set.")] | UnsetType = UNSET
     fallback: bool = False
+    canary: SetCanary | UnsetType = UNSET
 
 
 class AddressSet(SetHeader, kw_only=True):
@@ -200,8 +208,9 @@ class Status(Struct):
     dns: DnsStatus | UnsetType = UNSET
 
 
-class TraefikServer(Struct, gc=False):
+class TraefikServer(Struct, gc=False, omit_defaults=True):
     url: str
+    weight: int = 1
 
 
 class TraefikBalancer(Struct):

@@ -25,10 +25,13 @@ from discoverd.errors import Error
 from discoverd.outputs.context import Context
 from discoverd.outputs.dns.wire import QUESTION, TTL, Answer, Entry, record
 from discoverd.routing.routes import Endpoint, Routes
+from discoverd.routing.shares import HAPROXY_MAX_WEIGHT
 from discoverd.util import address
+from discoverd.util.weights import Weights
 
 ORIGIN = dns.name.from_text("discoverd.")
-WEIGHT = 256  # HAProxy divides weights by this
+WEIGHT = 256  # HAProxy divides weights by this, and rounds up
+MAX_WEIGHT = 65535
 _SOA_DATA = dns.rdata.from_text(
     "IN", "SOA", f"discoverd. hostmaster.discoverd. 1 3600 600 86400 {TTL}"
 )
@@ -100,10 +103,15 @@ def _about(service: str, routes: Routes, label: str, kind: RdataType, anchor: fl
         if kind not in (rdatatype.SRV, rdatatype.ANY):
             return _NO_DATA
         parent = dns.name.from_text(service.lower(), ORIGIN).to_wire() or b""
-        if not (targets := routes.cache.get(Routes.ready, routes)):
+        if not (targets := routes.cache.get(Routes.active, routes)):
             return Answer(rcode.NOERROR, 1, lambda _: _PLACEHOLDER)
+        # HAProxy ignores SRV priorities, so those that stand by are not listed.
+        weights = routes.cache.get(_srv_weights, routes)
         return Answer(
-            rcode.NOERROR, len(targets), lambda n: _srv(parent, targets[n].address), anchor=anchor
+            rcode.NOERROR,
+            len(targets),
+            lambda n: _srv(parent, targets[n].address, weights[targets[n].group]),
+            anchor=anchor,
         )
     if not label:
         ips = routes.cache.get(_ips, routes).get(kind, [])
@@ -114,8 +122,19 @@ def _about(service: str, routes: Routes, label: str, kind: RdataType, anchor: fl
     return Answer(rcode.NOERROR, len(ips), lambda n: _address(ips[n])) if ips else _NO_DATA
 
 
+def _srv_weights(routes: Routes) -> Weights:
+    weights = routes.shares.up_to(HAPROXY_MAX_WEIGHT)
+    return {group: min(weight * WEIGHT, MAX_WEIGHT) for group, weight in weights.items()}
+
+
 def _ips(routes: Routes) -> dict[RdataType, list[str]]:
-    return _by_kind(list(dict.fromkeys(chain.from_iterable(routes.render(_page_ips)))))
+    if routes.shares.lists_all:
+        return _by_kind(list(dict.fromkeys(chain.from_iterable(routes.render(_page_ips)))))
+    # The canary must fit into each answer, which has one family and no ports.
+    ready = [(address.split(each.address)[0], each.group) for each in routes.ready()]
+    four = routes.shares.plain(each for each in ready if ":" not in each[0])
+    six = routes.shares.plain(each for each in ready if ":" in each[0])
+    return _by_kind(four + six)
 
 
 def _page_ips(endpoints: list[Endpoint]) -> list[str]:
@@ -137,12 +156,12 @@ def _address(ip: str) -> Entry:
 
 
 @lru_cache(maxsize=4096)
-def _srv(parent: bytes, where: str) -> Entry:
+def _srv(parent: bytes, where: str, weight: int) -> Entry:
     ip, port = address.split(where)
     packed = ip_address(ip).packed
     label = f"{packed.hex()}-{port}".encode()
     target = bytes([len(label)]) + label + parent
-    srv = record(QUESTION, rdatatype.SRV, struct.pack("!HHH", 0, WEIGHT, port) + target)
+    srv = record(QUESTION, rdatatype.SRV, struct.pack("!HHH", 0, weight, port) + target)
     return Entry(srv, record(target, _kind(ip), packed))
 
 

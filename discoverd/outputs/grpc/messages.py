@@ -67,6 +67,8 @@ def _encode(instances: list[Instance]) -> list[bytes]:
             added.weight = each.weight
         if each.priority:
             added.priority = each.priority
+        if each.canary:
+            added.canary = True
     encoded = message.SerializeToString()
     if len(encoded) <= MAX_MESSAGE or len(instances) == 1:
         return [encoded]

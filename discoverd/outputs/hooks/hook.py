@@ -131,7 +131,9 @@ class Hook:
         current, content = self._reading.by_key(sets), None
         if self._template:
             content = await asyncio.to_thread(self._template.render, sets)
-        changed = content != on_disk if path else current != ledger.applied
+        canaries = self._reading.canaries(sets)
+        told = ledger.applied, ledger.canaries
+        changed = content != on_disk if path else (current, canaries) != told
         if changed or ledger.owed or ledger.applied is None:
             self._runs += 1
             self._next_run_at = self._time() + self.config.min_interval
@@ -140,7 +142,7 @@ class Hook:
             for instances in differences.values():
                 ledger.unsure = ledger.unsure | instances
             await self._apply(content, on_disk, stdin)
-            self._ledger = Ledger(current)
+            self._ledger = Ledger(current, canaries=canaries)
             await self._save()
             log.info("hook applied", hook=self._name, instances=len(current))
         return True

@@ -1,5 +1,7 @@
 """What a hook's command has been told. It is saved before and after each run."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from discoverd.model import Instance
@@ -15,6 +17,8 @@ class Ledger(Struct):
     # While a file is in place that has not passed its check: what to put back (None: no file).
     unchecked: bool = False
     previous: bytes | None = None
+    # By service, as of the last run that succeeded.
+    canaries: dict[str, Any] = {}
 
     def differences(self, current: dict[str, Instance]) -> dict[str, dict[str, Instance]]:
         applied, unsure = self.applied or {}, self.unsure

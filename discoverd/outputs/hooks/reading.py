@@ -10,13 +10,13 @@ from discoverd.config.schema import EVERY_SERVICE
 from discoverd.errors import Unavailable
 from discoverd.model import Instance
 from discoverd.outputs.context import Context
-from discoverd.routing.routes import Endpoint
+from discoverd.routing.routes import Routes
 
 
 class Set(NamedTuple):
     head: dict[str, Any]
     instances: list[Instance]
-    endpoints: list[Endpoint]
+    routes: Routes
     source: Source
 
 
@@ -44,7 +44,7 @@ class Reading:
             sets[view.service.name] = Set(
                 msgspec.to_builtins(view.header(now)),
                 view.members.sorted(),
-                router.resolved(view).ready() if resolved else [],
+                router.resolved(view) if resolved else Routes([]),
                 view.service.freshness.source,
             )
         return dict(sorted(sets.items()))
@@ -56,6 +56,9 @@ class Reading:
             for name, each in sets.items()
             for instance in each.instances
         }
+
+    def canaries(self, sets: dict[str, Set]) -> dict[str, Any]:
+        return {name: each.head["canary"] for name, each in sets.items() if "canary" in each.head}
 
     def stdin(self, sets: dict[str, Set], differences: dict[str, dict[str, Instance]]) -> bytes:
         inputs: dict[str, dict[str, Any]] = {}

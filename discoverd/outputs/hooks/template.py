@@ -14,7 +14,7 @@ from discoverd.catalog.freshness import Source
 from discoverd.errors import Invalid, suggest
 from discoverd.model import Instance
 from discoverd.outputs.hooks.reading import Set
-from discoverd.routing.routes import Endpoint
+from discoverd.routing.routes import Page, Routes
 from discoverd.util import address, files
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -25,6 +25,7 @@ class _Endpoint(msgspec.Struct, gc=False):
     ip: str
     port: int
     instance: Instance
+    weight: int
 
 
 class _AnyName(dict[str, dict[str, Any]]):
@@ -50,7 +51,7 @@ class Template:
         except jinja2.TemplateSyntaxError as error:
             raise Invalid(f"{path}, line {error.lineno}: {error.message}") from None
         head = {"service": "sample", "version": 1, "digest": "0", "revision": 1, "stale": False}
-        known = self._variables({"sample": (empty := Set(head, [], [], Source.ETCD))})
+        known = self._variables({"sample": (empty := Set(head, [], Routes([]), Source.ETCD))})
         for name in sorted(jinja2.meta.find_undeclared_variables(tree) - known.keys()):
             raise Invalid(f"{path}: {name!r} is undefined; {suggest(name, known)}")
         # Which labels real records have cannot be known here, so the samples have them all.
@@ -58,7 +59,7 @@ class Template:
         draining = replace(ready, key="sample/2", address="127.0.0.1:2", state="draining")
         for sample in (
             empty,
-            Set(head, [ready, draining], [Endpoint(ready.address, ready)], Source.ETCD),
+            Set(head, [ready, draining], Routes([Page.of([ready])]), Source.ETCD),
         ):
             # Nor which services there will be.
             self.render({"sample": sample}, any_name=True)
@@ -78,15 +79,16 @@ class Template:
             raise Invalid(f"{self._path}: {error}") from None
 
 
-def _variables(
-    head: dict[str, Any], instances: list[Instance], endpoints: list[Endpoint]
-) -> dict[str, Any]:
+def _variables(head: dict[str, Any], instances: list[Instance], routes: Routes) -> dict[str, Any]:
     safe = {instance.key: _one_line(instance) for instance in instances}
     whole = head | {"instances": list(safe.values())}
-    ready = [
-        _Endpoint(e.address, *address.split(e.address), safe[e.instance.key]) for e in endpoints
+    weights = routes.shares.weights
+    endpoints = [
+        _Endpoint(e.address, *address.split(e.address), safe[e.instance.key], weights[e.group])
+        for e in routes.active()
     ]
-    return whole | {"set": whole, "endpoints": ready, "addresses": [e.address for e in ready]}
+    derived = {"set": whole, "endpoints": endpoints, "addresses": routes.plain()}
+    return {"canary": None} | whole | derived
 
 
 def _one_line(instance: Instance) -> Instance:

@@ -96,7 +96,8 @@ class JsonRoute(SetRoute):
 
 class AddressesRoute(SetRoute):
     def _fresh(self, view: View) -> Prebuilt:
-        return view.cache.get(_addresses_reply, view, self._context.router)
+        build = _weights_reply if self._query.weights else _addresses_reply
+        return view.cache.get(build, view, self._context.router)
 
 
 async def events(
@@ -152,7 +153,19 @@ def _json_reply(view: View) -> Prebuilt:
 
 
 def _addresses_reply(view: View, router: Router) -> Prebuilt:
-    return _reply(view, b"".join(router.published(view).render(_address_lines)), responses.TEXT)
+    if (routes := router.published(view)).shares.lists_all:
+        return _reply(view, b"".join(routes.render(_address_lines)), responses.TEXT)
+    return _reply(view, "".join([f"{each}\n" for each in routes.plain()]).encode(), responses.TEXT)
+
+
+def _weights_reply(view: View, router: Router) -> Prebuilt:
+    routes = router.published(view)
+    pages = routes.render_weighted(_weight_lines, routes.shares.weights)
+    return _reply(view, b"".join(pages), responses.TEXT)
+
+
+def _weight_lines(endpoints: list[tuple[Endpoint, int]]) -> bytes:
+    return "".join([f"{each.address} {weight}\n" for each, weight in endpoints]).encode()
 
 
 def _address_lines(endpoints: list[Endpoint]) -> bytes:

@@ -53,6 +53,8 @@ async def explain(
     head = ExplanationHeader(**asdict(view.header(now)))
     headers = responses.staleness(service.freshness.age(now)) if stale else None
     problems = context.router.problems(view)
+    # A host name that does not resolve can move the traffic on, for some outputs only.
+    idle = {} if problems else context.router.published(view).idle()
     counts: Counter[str] = Counter()
     parts = []
     for rows in explanation.rows(service, query.filter):
@@ -61,6 +63,8 @@ async def explain(
             host = row.address.rpartition(":")[0] if problems and row.address else ""
             if host in problems and row.status in ("ready", "draining"):
                 row.reason = _UNRESOLVED.format(host, problems[host])
+            elif row.status == "ready" and row.address in idle:
+                row.reason += f", but it gets no traffic: {idle[row.address]}"
         parts.append(msgspec.json.encode(rows)[1:-1])
         await asyncio.sleep(0)
     if hint := context.catalog.hints.about(service):

@@ -27,6 +27,7 @@ PARAMETERS = {
         "schema": {"type": "array", "items": {"type": "string", "pattern": "="}},
     },
     "record": {"description": "Add each record as stored.", "schema": {"type": "boolean"}},
+    "weights": {"description": "Give lines of `host:port weight`.", "schema": {"type": "boolean"}},
     "after": _text("Wait until the digest or the freshness differs from this digest or ETag.", "0"),
     "wait": _text("How long to wait: 30s by default, 10m at most.", "10ms"),
     "max_stale": _text("Answer 503 in place of an older stale set.", "30s"),
@@ -40,6 +41,7 @@ class Query(NamedTuple):
     wait: float | None
     max_stale: float | None
     address: str | None
+    weights: bool
 
 
 def parse(url: URL, accepted: Collection[str]) -> Query:
@@ -50,9 +52,7 @@ def parse(url: URL, accepted: Collection[str]) -> Query:
             raise Invalid(f"unknown parameter {quoted(name)}; {hint}")
         if name != "label" and values.setdefault(name, value) != value:
             raise Invalid(f"parameter {name!r} is given twice")
-    record = values.get("record", "false").lower()
-    if record not in ("true", "false", "1", "0"):
-        raise Invalid(f"record must be true or false, not {quoted(record)}")
+    record, weights = (_switch(name, values.get(name, "false")) for name in ("record", "weights"))
     wait, max_stale = (
         durations.seconds(values[name]) if name in values else None
         for name in ("wait", "max_stale")
@@ -61,11 +61,16 @@ def parse(url: URL, accepted: Collection[str]) -> Query:
         raise Invalid(f"wait may be {MAX_WAIT:g}s at most")
     labels = map(parse_label, url.query.getall("label", ()))
     return Query(
-        Filter.of(
-            values.get("min_version"), values.get("version"), labels, record in ("true", "1")
-        ),
+        Filter.of(values.get("min_version"), values.get("version"), labels, record),
         values.get("after"),
         wait,
         max_stale,
         address.dialable(values["address"]) if "address" in values else None,
+        weights,
     )
+
+
+def _switch(name: str, text: str) -> bool:
+    if (text := text.lower()) not in ("true", "false", "1", "0"):
+        raise Invalid(f"{name} must be true or false, not {quoted(text)}")
+    return text in ("true", "1")

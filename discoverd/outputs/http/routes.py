@@ -63,8 +63,8 @@ ROUTES = {
     "/v1/services/{name}/addresses": Route(
         address_set.AddressesRoute,
         "getAddresses",
-        "The ready addresses, one host:port a line",
-        parameters=_POLLING,
+        "The addresses to send to, one host:port a line",
+        parameters=(*_POLLING, "weights"),
         media_type="text/plain",
         needs_set=True,
     ),

@@ -1,5 +1,7 @@
 """All services, for Traefik's HTTP provider."""
 
+from collections import Counter
+
 import msgspec
 from aiohttp import web
 
@@ -32,10 +34,21 @@ def _describe(context: Context, service: Service) -> msgspec.Raw:
 
 
 def _service(routes: Routes, scheme: str) -> msgspec.Raw:
-    servers = b",".join(filter(None, routes.render(_servers, scheme)))
+    if routes.shares.even:
+        pages = routes.render(_servers, scheme)
+    else:
+        pages = routes.render_weighted(_weighted_servers, routes.shares.weights, scheme)
+    servers = b",".join(filter(None, pages))
     return msgspec.Raw(b'{"loadBalancer":{"servers":[%s]}}' % servers)
 
 
 def _servers(endpoints: list[Endpoint], scheme: str) -> bytes:
     addresses = dict.fromkeys([each.instance.address for each in endpoints if each.ready])
     return msgspec.json.encode([TraefikServer(f"{scheme}://{each}") for each in addresses])[1:-1]
+
+
+def _weighted_servers(endpoints: list[tuple[Endpoint, int]], scheme: str) -> bytes:
+    weights: Counter[str] = Counter()
+    for each, weight in endpoints:  # a host name stands for all its IP addresses
+        weights[f"{scheme}://{each.instance.address}"] += weight
+    return msgspec.json.encode([TraefikServer(*each) for each in weights.items()])[1:-1]

@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 
 from discoverd.routing.routes import Endpoint, Routes
 from discoverd.util import address
+from discoverd.util.weights import Group
 
 
 def _type_url(kind: Any) -> str:
@@ -38,6 +39,10 @@ _OUTLIER_DETECTION = {
     "failure_percentage_request_volume": {"value": 5},
     "enforcing_success_rate": {"value": 0},  # it would eject the worst of the healthy
 }
+# Envoy spills over to the next priority once the healthy part of one, times this percent, is under
+# 100. With this it stays while one in a hundred is healthy.
+_NO_SPILLING = 10_000
+_MAX_PRIORITIES = 128  # Envoy refuses an update with a priority above this
 
 
 def _packed(message: Message) -> dict[str, Any]:
@@ -80,6 +85,8 @@ def cluster(name: str) -> bytes:
 
 
 def assignment(routes: Routes, name: str) -> bytes:
+    if not routes.shares.even:
+        return _weighted_assignment(routes, name)
     message = ClusterLoadAssignment(cluster_name=name)
     # Envoy counts draining ones towards the half that it may eject, which must leave a ready one.
     ready_only = 0 < routes.ready_count <= len(routes.by_address) / 2
@@ -90,6 +97,46 @@ def assignment(routes: Routes, name: str) -> bytes:
         locality = message.endpoints.add(locality=where, load_balancing_weight={"value": 1})
         locality.MergeFromString(encoded)
     return bytes(message.SerializeToString())
+
+
+def _weighted_assignment(routes: Routes, name: str) -> bytes:
+    """Envoy goes by the endpoints' weights and gRPC by the localities', so each group is one.
+
+    Draining ones are left out: gRPC would have a locality with nobody to call.
+    """
+    shares = routes.shares
+    weights = {group: weight for tier in shares.tiers for group, weight in tier.items()}
+    encoded: dict[Group, list[bytes]] = {group: [] for group in weights}
+    for page in routes.render_weighted(_endpoints_by_group, weights):
+        for group, part in page.items():
+            encoded[group].append(part)
+    message = ClusterLoadAssignment(
+        cluster_name=name, policy={"overprovisioning_factor": {"value": _NO_SPILLING}}
+    )
+    is_last = sum(shares.counts[group] for group in weights) == 1
+    # gRPC refuses gaps in the priorities.
+    for priority, tier in enumerate(shares.tiers[:_MAX_PRIORITIES]):
+        for group, weight in tier.items():
+            # The name does not follow the share, or each change would end Envoy's ejections.
+            where = "last" if is_last else f"{group[0]}-{group[2]}{'-canary' if group[1] else ''}"
+            message.endpoints.add(
+                locality={"sub_zone": where},
+                priority=priority,
+                load_balancing_weight={"value": weight * shares.counts[group]},
+            ).MergeFromString(b"".join(encoded[group]))
+    return bytes(message.SerializeToString())
+
+
+def _endpoints_by_group(endpoints: list[tuple[Endpoint, int]]) -> dict[Group, bytes]:
+    message = LocalityLbEndpoints()
+    entry = message.lb_endpoints.add(health_status=HEALTHY)
+    target = entry.endpoint.address.socket_address
+    encoded: dict[Group, list[bytes]] = {}
+    for each, weight in endpoints:
+        target.address, target.port_value = address.split(each.address)
+        entry.load_balancing_weight.value = weight
+        encoded.setdefault(each.group, []).append(message.SerializeToString())
+    return {group: b"".join(parts) for group, parts in encoded.items()}
 
 
 def _endpoints(endpoints: list[Endpoint], ready_only: bool) -> bytes:
