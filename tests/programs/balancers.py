@@ -1,11 +1,16 @@
 """Runs each real load balancer from its shipped config. Only the ports are changed."""
 
+import json
 import os
 import re
 import shutil
 import sys
+from collections import Counter
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
+from discoverd.client import Client
 from tests.support.daemon import Daemon, fetch
 from tests.support.system import RIGGED, ROOT, Child, accepts, free_port, program, until
 
@@ -62,6 +67,17 @@ class Balancer:
 
     def reached(self, requests):
         return {self.request() for _ in range(requests)}
+
+    def tally(self, requests):
+        """How many each backend answers, over one connection. None counts the failures."""
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=10)) as connection:
+
+            def ask():
+                connection.request("GET", "/")
+                text = (reply := connection.getresponse()).read().decode()
+                return text if reply.status == 200 else None
+
+            return Counter(ask() for _ in range(requests))
 
 
 class Envoy(Balancer):
@@ -126,6 +142,22 @@ class Grpc(Balancer):
         env = os.environ | {"GRPC_XDS_BOOTSTRAP": str(self.folder / "grpc-bootstrap.json")}
         argv = sys.executable, Path(__file__).with_name("grpc_caller.py"), self.port, self.target
         self.child = self._stack.enter_context(Child(argv, self.folder / "log", env=env))
+
+    def tally(self, requests):
+        return Counter(json.loads(fetch(f"127.0.0.1:{self.port}", f"/tally/{requests}").text))
+
+
+class Pick(Balancer):
+    """The Python client. Its "traffic" is what `pick()` gives."""
+
+    def start(self):
+        self.child = self.daemon.start().child
+        self._view = self._stack.enter_context(Client(self.daemon.grpc)).view("web")
+        return self
+
+    def tally(self, requests):
+        assert self._view.current.addresses
+        return Counter(self._view.pick() for _ in range(requests))
 
 
 ROUTERS = [Envoy, Grpc, HAProxy, Nginx, Traefik]

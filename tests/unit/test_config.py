@@ -63,6 +63,13 @@ HOOK = WEB + '[hooks.h]\nservice = "web"\n'
         (WEB + "key = 'b'", "exactly one of prefix and key"),
         (WEB + "version = '>=x'", "services.web: bad version range"),
         (WEB + "min_version = ''", "not a semantic version"),
+        (WEB + "canary = {version = '2.x', percent = 101}", "web.canary: percent must be from 0"),
+        (WEB + "canary = {version = '2.x', percent = '5s'}", "canary.percent: '5s' is not a num"),
+        (WEB + "canary = {version = 'new', percent = 5}", "web.canary: bad version range"),
+        (WEB + "canary = {version = '2.x'}", "web.canary: .*missing .*percent"),
+        (WEB + "canary = 5", "canary must be a table"),
+        (WEB + "prefer = 'zone=a'", "prefer must be a table"),
+        (WEB + "prefer = {'' = 'a'}", "has no name"),
         (WEB + "port = 70000", "services.web.port"),
         (WEB + "format = 'kartos'", "did you mean 'kratos'"),
         (WEB + "format = 'custom'", "fields"),
@@ -124,6 +131,22 @@ def test_services_may_be_separated_by_commas(load, given):
         "a": "x",
         "b": "y",
     }
+
+
+@pytest.mark.parametrize("typed", ["0.5", "'0.5'", "'0.5%'"])
+def test_a_percent_may_be_a_fraction(load, typed):
+    config = load(WEB + f"canary = {{version = '2.x', percent = {typed}}}")
+    assert config.services["web"].canary.percent == 0.5
+
+
+def test_the_prefer_flag_replaces_that_of_every_service_and_pattern(load):
+    text, flags = WEB + "prefer = {service = 'x'}", {"pattern": ("p/{service}/",)}
+    config = load(text, prefer=("zone=a,rack=1",), **flags)
+    for each in (*config.services.values(), *config.patterns.values()):
+        assert each.prefer == {"zone": "a", "rack": "1"}
+    for bad in ("zone", "zone=a,zone=b"):
+        with pytest.raises(Invalid, match="--prefer: label 'zone'"):
+            load(text, prefer=(bad,))
 
 
 def test_every_format_has_a_reader():
