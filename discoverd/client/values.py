@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from discoverd.client.rotation import Rotation
-from discoverd.util.weights import group_of
 from discoverd.v1 import discovery_pb2 as wire
 
 _DEFAULT_WEIGHT = 100
@@ -48,7 +47,7 @@ class AddressSet:
         # Not a `cached_property`: on Python 3.11 that takes a lock, which a fork can leave held.
         ready = [i for i in self.instances if i.state == "ready"]
         percent = self.canary.percent if self.canary else None
-        rotation = Rotation([i.address for i in ready], list(map(group_of, ready)), percent)
+        rotation = Rotation(ready, percent)
         object.__setattr__(self, "_rotation", rotation)
         object.__setattr__(self, "addresses", rotation.plain)
 

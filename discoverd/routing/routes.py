@@ -135,12 +135,13 @@ class Routes:
         weights: Weights,
         *arguments: *Arguments,
     ) -> list[T]:
-        """Like `render`, for the ready ones that have a weight. Other weights encode anew."""
-        build: Callable[[Page, Weights, *Arguments], T] = _weighted(encode)
-        return [
-            page.cache.get(build, page, {g: weights.get(g, 0) for g in page.counts}, *arguments)
+        """Like `render`, for the ready ones that have a weight, each with that weight."""
+        build = _weighted(encode)
+        pages: list[T] = [
+            page.cache.get(build, page, {g: weights.get(g, 0) for g in page.counts}, arguments)
             for page in self._pages
         ]
+        return pages
 
     def render(
         self, encode: Callable[[list[Endpoint], *Arguments], T], *arguments: *Arguments
@@ -151,7 +152,7 @@ class Routes:
 
 @cache  # so that it is long-lived
 def _weighted(encode: Callable[..., T]) -> Callable[..., T]:
-    def encode_page(page: Page, weights: Weights, *arguments: object) -> T:
+    def encode_page(page: Page, weights: Weights, arguments: tuple[object, ...]) -> T:
         pairs = [(each, weight) for each in page.ready.values() if (weight := weights[each.group])]
         return encode(pairs, *arguments)
 
