@@ -34,6 +34,10 @@ class Departures:
         for address in islice(addresses, REMEMBERED // 2):
             self._when.setdefault(address, 1)
 
+    @property
+    def newest(self) -> int:
+        return max(self.horizon, next(reversed(self._when.values()), 0))
+
     def latest(self) -> list[str]:
         return list(islice(reversed(self._when), SAVED))[::-1]
 

@@ -34,7 +34,9 @@ class Draft:
             yield
 
     def add_fallback(self, addresses: Iterable[str]) -> None:
-        for address in addresses:
+        reader = self.table.reader
+        disabled = {reader.published(r.address) for r in reader.rules if r.kind == "disable"}
+        for address in sorted(set(addresses) - disabled):
             key = f"fallback/{address}"
             self.table.members.put(key.encode(), Instance(key, address, "", "", "ready", {}))
 

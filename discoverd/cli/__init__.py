@@ -7,7 +7,7 @@ import click
 from discoverd import __version__
 from discoverd.cli import fleet, inspect, register, scan, serve
 from discoverd.cli.options import Group
-from discoverd.errors import Error, Invalid
+from discoverd.errors import Error, Invalid, quoted
 from discoverd.util import process
 
 
@@ -15,6 +15,9 @@ class _Group(Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except UnicodeEncodeError as error:  # Python takes in any bytes, and fails on the way out
+            click.echo(f"discoverd: {quoted(error.object)} is not valid {error.encoding}", err=True)
+            ctx.exit(2)
         except Error as error:
             click.echo(f"discoverd: {error}".replace("\n", " "), err=True)
             ctx.exit(2 if isinstance(error, Invalid) else 1)

@@ -12,6 +12,7 @@ from discoverd.config.filters import Filter
 from discoverd.config.service import Canary
 from discoverd.errors import Invalid, quoted
 from discoverd.model import KeyRange
+from discoverd.util.address import dialable
 
 BOUNDARY = re.compile(rb"/|\Z|-[0-9]+\Z")  # what may follow a prefix that ends in a word
 
@@ -66,6 +67,8 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     def __post_init__(self) -> None:
         if (self.kind == "disable") != bool(self.address):
             raise Invalid("an address and the kind 'disable' go together")
+        if self.address:
+            dialable(self.address, 1)
         if self.kind == "floor" and not self.cleared:
             Filter.of(self.version)
         if self.kind == "canary" and not self.cleared:

@@ -33,7 +33,7 @@ class Answers:
         for record, instance in table.live(list(table.records) if ask.addresses else ()):
             recorded = table.reader.recorded(record)
             if {instance.address, *recorded}.intersection(ask.addresses):
-                found.add(recorded[0])
+                found.update(recorded if ask.every_scheme else recorded[:1])
         return Answer(keys=Scope.of(service.config.key_range), knows=True, addresses=sorted(found))
 
     def preview(self, ask: Ask) -> Answer:

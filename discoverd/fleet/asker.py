@@ -3,10 +3,10 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +20,8 @@ from discoverd.fleet import roster
 from discoverd.fleet.layout import TTL, Answer, Ask, Layout, decode, under
 from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
+
+T = TypeVar("T")
 
 CONNECT = 10.0
 
@@ -85,8 +87,11 @@ class Asker:
         return latest
 
     async def transact(self, timeout: float = CONNECT, **request: Any) -> Any:
+        return await self.in_time(self.key.transact(**request), timeout)
+
+    async def in_time(self, call: Awaitable[T], timeout: float = CONNECT) -> T:
         try:
-            return await tasks.within(timeout, self.key.transact(**request))
+            return await tasks.within(timeout, call)
         except TimeoutError:
             raise Unavailable(f"cannot reach etcd: {self.key.error}") from None
 
@@ -111,11 +116,12 @@ class Asker:
         by_name = {name.rpartition("/")[0]: answer for name, answer in answers.items()}
         result, unix = Round(), time.time()
         for name, sidecar in roster.read(self.layout, listed).items():
-            if not sidecar.entry.serves(keys) or sidecar.is_forgotten(unix):
+            has_twin = len(sidecar.runs) > 1  # then its entry may be the other's
+            if not (has_twin or sidecar.entry.serves(keys)) or sidecar.is_forgotten(unix):
                 continue
             runs, limit = sidecar.runs, self._ignore_silent
             given = answers.get(f"{name}/{runs[0]}") if runs else by_name.get(name)
-            if given and not given.wait and len(runs) < 2:
+            if given and not (given.wait or has_twin):
                 result.answers[name] = given
             elif limit is not None and sidecar.silent_for(unix) > limit:
                 result.ignored.append(name)

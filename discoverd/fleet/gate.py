@@ -27,18 +27,22 @@ class Gate:
         self._confirmed_at = -math.inf  # etcd had these orders then
         self._applied_at = -math.inf  # the catalog has the rules that etcd had then
         self._ahead: dict[KeyRange, Proof] = {}  # proofs that are newer than that
-        self._applying = False
+        self._changes = self._applied = 0  # counts, which differ while rules wait to be applied
 
     @property
     def applied_at(self) -> float:
         return self._applied_at
 
     async def apply_rules(self) -> None:
-        self.changed.clear()
-        self._applying, confirmed_at = True, self._confirmed_at
+        changes, confirmed_at = self._changes, self._confirmed_at
         await self._writer.set_rules(self._orders.in_force(self._clock.unix()))
-        self._applying = False
-        self._release(confirmed_at if self.changed.is_set() else self._confirmed_at)
+        self._applied = changes
+        self._release(self._confirmed_at if changes == self._changes else confirmed_at)
+
+    def _change(self, rewound: bool) -> None:
+        self._changes += 1
+        self.rewound_at = self._clock.awake() if rewound else self.rewound_at
+        self.changed.set()
 
     def _release(self, applied_at: float) -> None:
         self._applied_at, ahead, self._ahead = applied_at, self._ahead, {}
@@ -54,10 +58,8 @@ class Gate:
 
     async def replace(self, snapshot: Snapshot) -> None:
         if (keys := snapshot.key_range) == self._keys:
-            if self._orders.listed(snapshot, self._clock.unix()):
-                self.rewound_at = self._clock.awake()
+            self._change(self._orders.listed(snapshot, self._clock.unix()))
             self.listed, self.error, self._confirmed_at = True, None, snapshot.asked_at
-            self.changed.set()
             return
         self._ahead.pop(keys, None)
         await self._writer.replace(
@@ -69,9 +71,8 @@ class Gate:
         others = []
         for batch in batches:
             if batch.key_range == self._keys:
-                self._orders.apply(batch.changes)
-                self._orders.reached(batch.revision)
-                self.changed.set()
+                self._change(self._orders.apply(batch.changes, self._clock.unix()))
+                self._orders.reached(batch.revision, self._clock.unix())
             else:
                 others.append(batch)
         self._writer.apply(others)
@@ -79,8 +80,8 @@ class Gate:
     def prove(self, proof: Proof) -> None:
         if self._keys in proof.key_ranges and not self.error:
             self._confirmed_at = max(self._confirmed_at, proof.asked_at)
-            self._orders.reached(proof.revision)
-            if not (self._applying or self.changed.is_set()):
+            self._orders.reached(proof.revision, self._clock.unix())
+            if self._applied == self._changes:
                 self._release(self._confirmed_at)
         self._pass(proof)
 

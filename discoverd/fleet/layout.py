@@ -68,6 +68,7 @@ class Ask(Struct, kw_only=True, omit_defaults=True):
     keys: Scope | None = None
     service: str = ""
     addresses: list[str] = []
+    every_scheme: bool = False  # for a lookup: all addresses of the records that it finds
     rules: list[Rule] = []
     revision: int = 0  # of the write that began a drain
 

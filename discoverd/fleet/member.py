@@ -20,13 +20,14 @@ from discoverd.fleet.orders import Orders, SavedRules
 from discoverd.fleet.presence import Presence
 from discoverd.ingest.writer import Writer
 from discoverd.model import FRESH_FOR, KeyRange, Lost, Record
+from discoverd.state import warm_start
 from discoverd.state.store import Store
 from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
 from discoverd.v1.replies import FleetStatus
 
 RUN_FILE, RULES_FILE = "fleet-id", "fleet-rules"
-MAX_ASKS = 256  # answered at one time; the others wait their turn
+MAX_ASKS = 1000  # answered at one time; the others wait their turn
 REFILL = 30.0  # after a restore, the roster may lack sidecars for this long
 
 log = structlog.get_logger()
@@ -71,10 +72,14 @@ class Member:
 
     async def run(self, opened: Callable[[], None], save: Callable[[], Awaitable[None]]) -> None:
         """`save` stores the sets, so that a restart cannot undo what an answer has said."""
-        await self._store.save(RUN_FILE, self._run)
+        await self._save(RUN_FILE, self._run)
         async with aclosing(tasks.Supervisor()) as answering:
             obeying = self._obey(answering, save)
             await tasks.race(self.presence.run(), self._open(opened), obeying, answering.failure())
+
+    async def _save(self, name: str, value: object) -> None:
+        with suppress(TimeoutError):  # a hung disk holds up receipts, but no rule
+            await tasks.within(1, self._store.save(name, value))
 
     async def _open(self, opened: Callable[[], None]) -> None:
         """A receipt must know of a sidecar before that serves anything from etcd."""
@@ -102,7 +107,7 @@ class Member:
             # Before the sets, so that a warm start never has records without their rules.
             rules = dict(self.orders.rules), set(self.orders.kept)
             if self.orders.known and (rules != saved[0] or unix > saved[1] + 600):
-                await self._store.save(RULES_FILE, self.orders.save(unix))
+                await self._save(RULES_FILE, self.orders.save())
                 saved = rules, unix
             await self.gate.apply_rules()
             self._log_problems()
@@ -123,15 +128,20 @@ class Member:
         except Invalid as error:
             log.warning("a fleet question cannot be read", reason=str(error))
             return
-        if not self.presence.entry.serves(ask.keys):
-            return
+        while not self.presence.entry.serves(ask.keys):  # a reload may change that
+            await asyncio.sleep(0.5)
         key = self._layout.answers + record.key.removeprefix(self._layout.asks) + b"/"
         since, backoff = self._catalog.versions.last, Backoff(0.01, 0.2)
         told, tell_at = None, self._clock.awake() + 0.3  # most waits are over by then
         while True:
-            answer = replace(self._think(ask, record, since), number=ask.number)
+            try:
+                answer = replace(self._think(ask, record, since), number=ask.number)
+            except Invalid as error:
+                answer = Answer(number=ask.number, wait=f"the question is bad: {error}")
             if not answer.wait and ask.kind in ("confirm", "drain"):
                 await save()
+                if self._store.error:  # an older state must not come back
+                    await self._store.discard(warm_start.FILE)
             if not answer.wait or (answer != told and self._clock.awake() >= tell_at):
                 with suppress(Error):
                     change = put(key + self.presence.id, answer, record.lease)
@@ -159,6 +169,6 @@ class Member:
             revision = min(ask.revision or record.created, record.created)
             return answers.drain(ask, revision, newcomer)
         for rule in ask.rules:
-            if why := self.orders.unreadable.get(self._layout.rule_key(rule)):
-                return Answer(wait=f"it cannot read the rule: {why}")
+            if why := self.orders.why_not_in_force(rule, self._clock.unix()):
+                return Answer(wait=why)
         return answers.confirm(ask, since, newcomer and not self._catalog.has_stood_in)

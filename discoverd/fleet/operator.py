@@ -67,7 +67,7 @@ class Operator:
             raise Error(f"sidecar {quoted(name)} still holds its lease: stop it, or wait 10 s")
 
     async def drained(self, service: str, address: str) -> Round:
-        keys, recorded = await self._find(service, address)
+        keys, recorded = await self._find(service, address, every_scheme=True)
         result = await self._asker.drained(keys, recorded or [address], 0, self._timeout)
         if not any(each.knows for each in result.answers.values()):
             raise NotFound(f"no sidecar has seen {address} in {service}; is it a typo?")
@@ -97,11 +97,11 @@ class Operator:
         return outcome
 
     async def _find(
-        self, service: str, address: str, clearing: bool = False
+        self, service: str, address: str, clearing: bool = False, every_scheme: bool = False
     ) -> tuple[Scope, list[str]]:
         """The service's keys, and the addresses that its records give for a published one."""
         ask = Ask(format=1, kind="lookup", service=service, addresses=[address] if address else [])
-        result = await self._quick(ask)
+        result = await self._quick(replace(ask, every_scheme=every_scheme))
         answers = [each for each in result.answers.values() if each.keys]
         recorded = sorted({found for each in answers for found in each.addresses})
         if self._keys:
@@ -131,8 +131,10 @@ class Operator:
                 earlier = stored.rules[key].at + 0.001 if key in stored.rules else 0
                 rules[key] = replace(rule, at=round(max(unix, earlier), 3), by=_who())
             notes = await self._preview(list(rules.values()), stored, unix)
-            lease = await self._asker.key.grant(FORGET_AFTER) if drafts[0].cleared else 0
-            over = [k for k, r in stored.rules.items() if not (r.cleared or r.in_force(unix))]
+            asker, lease = self._asker, 0
+            if drafts[0].cleared:
+                lease = await asker.in_time(asker.key.grant(FORGET_AFTER))
+            over = [k for k, r in stored.rules.items() if (r.until or unix) + FORGET_AFTER < unix]
             changes = [put(key, rule, lease) for key, rule in rules.items()]
             changes += [delete(key) for key in over[:MAX_PRUNED] if key not in rules]
             no_newer: dict[str, Any] = {"key": rules_range.start, "range_end": rules_range.end}
@@ -143,6 +145,11 @@ class Operator:
     async def _preview(self, rules: list[Rule], stored: Stored, unix: float) -> list[str]:
         if any(len(msgspec.json.encode(rule)) > MAX_RULE_BYTES for rule in rules):
             raise Invalid(f"a rule may have {MAX_RULE_BYTES} bytes at most; shorten the reason")
+        for other in stored.rules.values():
+            if other.in_force(unix) and any(_stands_against(other, rule) for rule in rules):
+                way = f"clear it with --prefix {quoted(other.keys.prefix)}"
+                if not self._force:
+                    raise Error(f"this rule would stay in force: {other}; {way}, or use --force")
         if rules[0].cleared:
             return []
         in_force = {key for key, rule in stored.rules.items() if rule.in_force(unix)}
@@ -174,6 +181,15 @@ class Operator:
             except Invalid as error:
                 stored.unreadable[kv.key] = str(error)
         return stored
+
+
+def _stands_against(other: Rule, new: Rule) -> bool:
+    """Whether a rule for other keys would keep the new one from doing what it seems to."""
+    if other.kind != new.kind or other.keys == new.keys or not other.keys.overlaps(new.keys):
+        return False
+    if new.kind == "disable":
+        return new.cleared and (other.address == new.address or other.published == new.published)
+    return new.cleared or (new.kind == "canary" and new.keys.covers(other.keys))
 
 
 def _who() -> str:

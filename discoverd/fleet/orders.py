@@ -18,7 +18,7 @@ class SavedRules(Struct):
     kept: list[bytes]
     cluster: int
     revision: int
-    saved_at: float
+    heard_at: float
 
 
 class Orders:
@@ -29,16 +29,15 @@ class Orders:
         self.asks: dict[bytes, Record] = {}
         self.known = False
         self._layout, self._cluster, self._revision = layout, 0, 0
-        self._saved_at: float | None = None  # until etcd has answered
-        # etcd tells for a day that a rule was cleared. After that, absence may mean the same.
-        if saved and saved.prefix == layout.prefix and unix - saved.saved_at < FORGET_AFTER:
+        self._heard_at = unix  # from etcd
+        if saved and saved.prefix == layout.prefix:
             self.rules = {layout.rule_key(rule): rule for rule in saved.rules}
-            self.kept, self.known, self._saved_at = set(saved.kept), True, saved.saved_at
+            self.kept, self.known, self._heard_at = set(saved.kept), True, saved.heard_at
             self._cluster, self._revision = saved.cluster, saved.revision
 
-    def save(self, unix: float) -> SavedRules:
-        rules, kept, at = list(self.rules.values()), list(self.kept), self._saved_at or unix
-        return SavedRules(self._layout.prefix, rules, kept, self._cluster, self._revision, at)
+    def save(self) -> SavedRules:
+        rules, kept, prefix = list(self.rules.values()), list(self.kept), self._layout.prefix
+        return SavedRules(prefix, rules, kept, self._cluster, self._revision, self._heard_at)
 
     def in_force(self, unix: float) -> list[Rule]:
         return [rule for _, rule in sorted(self.rules.items()) if rule.in_force(unix)][:MAX_RULES]
@@ -55,9 +54,11 @@ class Orders:
     def listed(self, snapshot: Snapshot, unix: float) -> bool:
         """Return whether etcd has been restored or wiped."""
         before, kept_before = self.rules, self.kept
+        # etcd tells for a day that a rule was cleared. After that, absence may mean the same.
+        if unix - self._heard_at > FORGET_AFTER:
+            before = {key: before[key] for key in kept_before}
         self.rules, self.kept, self.unreadable, self.asks = {}, set(), {}, {}
-        self.apply({record.key: record for record in snapshot.records})
-        # A rule is cleared by writing over it, so one that is absent was lost.
+        self.apply({record.key: record for record in snapshot.records}, unix)
         for key, rule in before.items():
             now = self.rules.get(key)
             if now.at < rule.at if now else rule.in_force(unix) and key not in self.unreadable:
@@ -65,14 +66,19 @@ class Orders:
                 self.kept.add(key)
         moved = self._cluster not in (0, snapshot.cluster) or snapshot.revision < self._revision
         self._cluster, self._revision = snapshot.cluster, snapshot.revision
-        self.known, self._saved_at = True, None
+        self.known, self._heard_at = True, unix
         return moved or bool(self.kept - kept_before)
 
-    def reached(self, revision: int) -> None:
-        self._revision = max(self._revision, revision)
+    def reached(self, revision: int, unix: float) -> None:
+        self._revision, self._heard_at = max(self._revision, revision), unix
 
-    def apply(self, changes: Changes) -> None:
+    def apply(self, changes: Changes, unix: float) -> bool:
+        """Return whether a rule was lost. One is cleared by writing over it, never by a delete."""
+        kept_before = len(self.kept)
         for key, record in changes.items():
+            if record is None and key in self.rules and self.rules[key].in_force(unix):
+                self.kept.add(key)
+                continue
             self.asks.pop(key, None)
             self.rules.pop(key, None)
             self.unreadable.pop(key, None)
@@ -84,3 +90,14 @@ class Orders:
                     self.rules[key] = self._layout.read_rule(key, record.value)
                 except Invalid as error:
                     self.unreadable[key] = str(error)
+        return len(self.kept) > kept_before
+
+    def why_not_in_force(self, rule: Rule, unix: float) -> str | None:
+        """A rule that has been replaced is for its author to notice."""
+        if why := self.unreadable.get(key := self._layout.rule_key(rule)):
+            return f"it cannot read the rule: {why}"
+        if key in self.kept:
+            return "it keeps a later rule that etcd has lost"
+        if self.rules.get(key) == rule and not rule.cleared and rule not in self.in_force(unix):
+            return "the rule has run out by its clock, or there are too many"
+        return None

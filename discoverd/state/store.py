@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -53,6 +54,10 @@ class Store:
             self.error = error.strerror
         else:
             self.error = None
+
+    async def discard(self, name: str) -> None:
+        with suppress(OSError):
+            await self.in_order((self.folder / name).unlink)
 
     async def in_order(self, write: Callable[[], None]) -> None:
         """Run a write off the event loop, after all earlier ones, even if their callers gave up."""

@@ -65,6 +65,22 @@ def test_a_lagging_consumer_of_any_sidecar_is_named(etcd, sidecar, command, bloc
     assert "Confirmed by 2" in command("fleet", "enable", "web", A)
 
 
+def test_a_deleted_record_is_awaited_under_each_sidecars_address(etcd, sidecar, blocked):
+    sidecar("one", WEB + f'overrides = {{"{A}" = "127.0.0.9:9"}}\n')
+    two = sidecar("two", WEB + '[hooks.lb]\nservice = "web"\ncommand = ["mkdir", "once"]\n')
+    until((two.folder / "once").exists)
+    two.synced(etcd.delete("svc/web/1"))
+    blocked("hook lb", "wait-drained", "web", "127.0.0.9:9")
+
+
+def test_a_bad_question_harms_no_sidecar(etcd, sidecar):
+    sidecar("one")
+    ask = '{"format":1,"kind":"drain","keys":{"prefix":"svc/web"},"addresses":["http://x"]}'
+    etcd.load({"discoverd/orders/asks/a": ask, "discoverd/orders/asks/b": "{"})
+    (answer,) = until(lambda: etcd.read("discoverd/answers/")).values()
+    assert b"the question is bad" in answer
+
+
 def test_a_stopped_sidecar_counts_for_one_window(etcd, sidecar, command, blocked):
     sidecar("one")
     sidecar("two", window="12s").stop()
@@ -76,7 +92,8 @@ def test_a_stopped_sidecar_counts_for_one_window(etcd, sidecar, command, blocked
 
 def test_two_daemons_of_one_name_block_receipts(etcd, sidecar, blocked):
     sidecar("one")
-    twin = sidecar("one")
+    sidecar("two")
+    twin = sidecar("one", WEB.replace("web", "api"))
     etcd.put("svc/web/1", DRAINING)
     blocked("2 running daemons have this name", *WAIT)
     assert "named 'one' too" in twin.status()["fleet"]["problems"][0]

@@ -67,6 +67,31 @@ def test_a_disabled_address_stays_out(etcd, sidecar, command):
     assert daemon.start().addresses() == [A]
 
 
+def test_a_fallback_leaves_out_what_is_disabled(etcd, sidecar, command):
+    etcd.load(THREE)
+    daemon = sidecar("one", WEB + f'fallback = ["{A}", "{B}"]\n')
+    command("fleet", "disable", "web", B)
+    daemon.stop()
+    daemon.state_file.unlink()
+    etcd.kill()
+    assert daemon.start().addresses() == [A]
+
+
+def test_clearing_does_not_pass_over_a_wider_rule(etcd, sidecar, command):
+    etcd.load(THREE)
+    daemon = sidecar("one", WEB + '[services.all]\nprefix = "svc/"\n')
+    command("fleet", "disable", "all", B)
+    assert "would stay in force" in command("fleet", "enable", "web", B, code=1)
+    command("fleet", "enable", "web", B, "--prefix", "svc")
+    assert daemon.addresses() == [A, B, C]
+
+
+def test_a_rule_that_has_run_out_is_not_confirmed(etcd, sidecar, blocked):
+    etcd.load(THREE)
+    sidecar("one")
+    blocked("run out", "fleet", "disable", "web", B, "--for", "1ms")
+
+
 def test_a_timed_rule_runs_out(etcd, sidecar, command):
     etcd.load(THREE)
     events = sidecar("one").events()
@@ -87,6 +112,7 @@ def test_what_is_refused_writes_nothing(etcd, sidecar, command):
         (["disable", "web", "nowhere"], 2, "has no port"),
         (["disable", "web", A, "--reason", "x" * 5000], 2, "4096 bytes"),
         (["disable", "web", "127.0.0.1:9"], 1, "no sidecar has 127.0.0.1:9"),
+        (["disable", "web", A, "--reason", "caf\udce9"], 2, "not valid utf-8"),
         (["floor", "wbe", "1.0.0"], 1, "no sidecar knows"),
         (["floor", "web", "3.0.0"], 1, "no ready instance"),
     ):
@@ -118,12 +144,16 @@ def test_the_stored_samples_apply_beside_an_unreadable_rule(etcd, sidecar, comma
     assert "UNREADABLE RULE" in command("fleet", "status")
 
 
-@pytest.mark.parametrize("fault", ["restore", "wipe"])
+@pytest.mark.parametrize("fault", ["restore", "wipe", "delete"])
 def test_rules_that_etcd_loses_stay_until_they_are_cleared(etcd, sidecar, command, fault):
     etcd.load(THREE)
     daemon, snapshot = sidecar("one"), etcd.snapshot()
     command("fleet", "disable", "web", B)
-    etcd.restore(snapshot) if fault == "restore" else etcd.wipe()
+    {
+        "restore": lambda: etcd.restore(snapshot),
+        "wipe": etcd.wipe,
+        "delete": lambda: etcd.ctl("del", "--prefix", "discoverd/"),
+    }[fault]()
     until(lambda: "etcd has lost this rule" in problems(daemon))
     etcd.load(THREE)
     daemon.stop()

@@ -90,9 +90,9 @@ class FleetChaos:
         self.cut(daemon, "black_hole")
 
     def kill(self, daemon):
-        """It comes back from its saved state."""
+        """It comes back from its saved state, if it has one."""
         daemon.child.kill()
-        self.cut(daemon, meanwhile=daemon.start)
+        self.cut(daemon, meanwhile=lambda: daemon.start(ready=False))
 
     def stop(self, daemon):
         daemon.stop()
