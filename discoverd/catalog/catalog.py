@@ -67,7 +67,7 @@ class Catalog:
     @property
     def unnamed(self) -> list[Pattern]:
         """The patterns whose services a consumer may have from an earlier run, and we lack."""
-        patterns = () if self.ready else self.roster.patterns.values()
+        patterns = (p for p in self.roster.patterns.values() if p.succeeds or not self.ready)
         return [each for each in patterns if each.freshness.awaited or each in self._naming]
 
     def listable(self) -> list[Service]:
@@ -167,7 +167,9 @@ class Catalog:
             if service.follows_events:
                 self._tell(service.apply(batch))
         for pattern in self._patterns([batch.key_range]) if self.roster.patterns else ():
-            for segment, changes in pattern.apply(batch).items():
+            # New ones last: at the limit they replace an empty service, which must be up to date.
+            parts = sorted(pattern.apply(batch).items(), key=lambda p: p[0] not in pattern.services)
+            for segment, changes in parts:
                 if (found := pattern.services.get(segment)) is None:
                     list(self.roster.claim(pattern, segment))
                     self._tell_of_patterns()

@@ -19,6 +19,7 @@ class Pattern:
         self.config = config
         self.root = config.root
         self.freshness = Freshness.start(clock.now(), saved)  # of its list of names
+        self.succeeds = False  # the reload that made it removed services, which it may bring back
         # All by segment.
         self.services: dict[str, Service] = {}
         self.unclaimed: dict[str, dict[bytes, Record]] = {}

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from discoverd.catalog.freshness import Saved, Source
+from discoverd.catalog.freshness import Saved
 from discoverd.catalog.pattern import Pattern
 from discoverd.catalog.service import Cause, Service, Shared, Update
 from discoverd.catalog.views import Views
 from discoverd.config.pattern import NAME_RULE, is_name
+from discoverd.config.rules import Scope
 from discoverd.config.schema import Config
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import NotFound, TooMany, Unavailable, quoted, suggest
@@ -46,6 +47,7 @@ class Roster:
         self.origins: dict[Service, tuple[Pattern, str]] = {}  # the others
         self._shared, self._views, self._tell = shared, views, tell
         self._expected: dict[str, Service] = {}  # names that consumers wait for, with no key yet
+        self._full_at = -1  # the version at which no service was empty, and so none could make room
 
     def get(self, name: str, waiting: bool = False) -> Service:
         """With `waiting`, a name that a pattern may yet find gives a service that is unknown."""
@@ -59,12 +61,20 @@ class Roster:
                 settings = patterns[0].config.service(patterns[0].config.segment_of(name) or "")
                 self._expected[name] = Service(name, settings, self._shared, None)
             return self._expected[name]
-        for known in (pattern.freshness for pattern in patterns):
-            if known.source is not Source.ETCD:
-                why = known.error or "etcd has not answered yet"
-                raise Unavailable(f"it is not known yet if there is a service {name!r}: {why}")
+        if why := self.doubt(name):
+            raise Unavailable(f"it is not known if there is a service {name!r}: {why}")
         hint = suggest(name, self.services) if self.services else "there is none at all"
         raise NotFound(f"no service {quoted(name)}; {hint}")
+
+    def doubt(self, name: str) -> str | None:
+        """Why a name that is no service may have keys all the same."""
+        for pattern in self.may_find(name):
+            if not pattern.freshness.is_fresh(self._shared.clock.now()):
+                return pattern.freshness.error or "etcd has not answered"
+            segment = pattern.config.segment_of(name) or ""
+            if segment in pattern.unclaimed and not pattern.is_bookkeeping(segment):
+                return pattern.problems.get(segment, "its keys are being read")
+        return None
 
     def may_find(self, name: str) -> list[Pattern]:
         return [each for each in self.patterns.values() if each.config.segment_of(name)]
@@ -106,6 +116,8 @@ class Roster:
                 yield from self._move(service, origin[0].config.service(origin[1]), origin)
             else:
                 self.remove(service)
+                for each in self.patterns.values():
+                    each.succeeds |= not each.freshness.known
         for name, settings in config.services.items():
             if name not in self.services:
                 self.add(name, settings, remembered.services.get(name))
@@ -122,6 +134,7 @@ class Roster:
         for pattern in self.patterns.values():
             for segment in list(pattern.unclaimed):
                 yield from self.claim(pattern, segment)
+                yield
 
     def claim(self, pattern: Pattern, segment: str, starting: bool = False) -> Steps:
         """Make a service of a segment's keys, or note why not."""
@@ -168,8 +181,9 @@ class Roster:
         if rival:
             return f"pattern {self.origins[rival][0].name!r} gives the name {name!r} too"
         if len(self.services) >= (limit := self.config.limits.services):
-            empty = [s for s in self.origins if s.freshness.known and not s.table.records]
-            if not empty:
+            candidates = () if self._full_at == self._shared.versions.last else self.origins
+            if not (empty := [s for s in candidates if s.freshness.known and not s.table.records]):
+                self._full_at = self._shared.versions.last
                 return f"there are {limit} services already (limits.services)"
             self.remove(min(empty, key=lambda service: service.had_keys_at))
         return None
@@ -187,7 +201,14 @@ class Roster:
             for each in self.may_find(service.name)
         ]
         same = [heir for heir in heirs if old and heir[0].name == old[0].name]
-        return next(iter(same or [heir for heir in heirs if heir[0].segment(key) == heir[1]]), None)
+        keys = Scope.of(service.config.key_range)
+        alike = [
+            (each, segment)
+            for each, segment in heirs
+            if each.segment(key) == segment
+            or Scope.of(each.config.service(segment).key_range) == keys
+        ]
+        return next(iter(same or alike), None)
 
     def _move(
         self, service: Service, settings: ServiceConfig, origin: tuple[Pattern, str] | None

@@ -37,11 +37,9 @@ class Receipts:
             address = own.address
         since = service.departures.get(address)
         states = {k: each.state for k, each in table.members.items() if each.address == address}
-        # It may have had that record under another address, so then any departure counts.
-        unseen = expected and not has_seen(service, address)
-        laggards = self.laggards(
-            service, since or (service.departures.newest if unseen else service.departures.horizon)
-        )
+        if expected and not has_seen(service, address):
+            since = service.departures.newest  # it may have had the record under another address
+        laggards = self.laggards(service, since or service.departures.horizon)
         if not service.freshness.is_fresh(self._clock.now()):
             reason = self.doubt(service)
         elif "ready" in states.values():

@@ -12,11 +12,15 @@ from discoverd.util import address
 _go_zero_key = re.compile(r"(.+)/[1-9][0-9]{14,18}").fullmatch
 
 
-def read(value: bytes, _config: ServiceConfig) -> Parsed:
+def read(value: bytes, config: ServiceConfig) -> Parsed:
     found = value.decode("utf-8-sig", "replace").strip()
     if found.startswith(("{", '"', "[{", '["')):
         raise Invalid("the value is JSON, not a bare host:port")
-    return url_address(found), "", "", "", NO_LABELS, DEFAULT_WEIGHT, 0
+    try:
+        address.dialable(found := url_address(found), config.port)
+    except Invalid:  # any text can be under the prefix, a password too, so it is not quoted
+        raise Invalid("the value is no host:port or URL that can be dialled") from None
+    return found, "", "", "", NO_LABELS, DEFAULT_WEIGHT, 0
 
 
 def wrote(key: str, value: bytes) -> bool:

@@ -11,7 +11,8 @@ MILVUS_PORT = 19530
 _FIXED_ROOT = ("kratos", "go-micro", "kitex", "skydns", "dubbo", "patroni")
 _numbered = re.compile(r"(.+?)-[0-9]+").fullmatch
 _milvus_role = re.compile(r"([a-z]+)(node|coord)").fullmatch
-_is_instance_name = re.compile(r"..?|.*[0-9].*").fullmatch  # such as x1, or external-dns's hashes
+# Such as x1, an IP address or external-dns's hashes. Taking a name for one would mix services.
+_is_instance_name = re.compile(r"[a-z]|x?[0-9][0-9._-]*|[0-9a-f]{8}[0-9a-f-]*").fullmatch
 
 
 class Family(NamedTuple):
@@ -51,7 +52,9 @@ class Family(NamedTuple):
 
 def services_of(format_: str, key: str, value: bytes) -> list[tuple[Family, str]]:
     """Each with its segment."""
-    folder, leaf = _split(key)
+    own_address = f"/{load(value)['addr']}" if format_ == "etcd" else None  # it may be a URL
+    is_addressed = own_address and key.endswith(own_address)
+    folder, leaf = _split(key.removesuffix(own_address or "") + "/" if is_addressed else key)
     if format_ == "patroni":
         root, scope = _split(folder.removesuffix("/members/"))
         return [
@@ -66,7 +69,7 @@ def services_of(format_: str, key: str, value: bytes) -> list[tuple[Family, str]
     root, segment = _split(folder[:-1])
     if format_ == "skydns":  # a key is a DNS name, which may be that of a service or an instance
         named = _numbered(leaf)
-        if named or not _is_instance_name(leaf):
+        if not (_is_instance_name(leaf) or leaf.rstrip("0123456789-") == segment):
             root, segment = folder, named[1] if named else leaf
         return [(Family(format_, root, ""), segment)]
     if format_ == "kratos":

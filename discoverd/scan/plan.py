@@ -6,6 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 
+from xxhash import xxh3_64_hexdigest
+
 from discoverd.config.pattern import SLOT, PatternConfig, is_name
 from discoverd.errors import Invalid
 from discoverd.model import Instance, KeyRange, Record
@@ -13,6 +15,8 @@ from discoverd.records.reader import Reader
 from discoverd.scan.families import Family
 from discoverd.scan.pages import Span
 from discoverd.scan.survey import Found, Survey
+
+_is_like_an_id = re.compile(rb"members/.*|/?[^/]*[0-9][^/]*|").fullmatch
 
 
 @dataclass
@@ -47,13 +51,16 @@ class Plan:
             return found.problem
         if not self._was_read(keys := found.settings.key_range):
             return f"it needs all of {keys.start.decode()!r}, which was not read"
-        if found.family.format == "skydns":
-            return None  # CoreDNS too answers with the names below a name
         reader = Reader(found.settings)
         for sample in self._samples_in(keys):
+            if not isinstance(reader.read(sample), Instance):
+                continue
             owner = self._owners.get(sample.key)
+            if owner is None and not _is_like_an_id(sample.key[len(keys.start) :]):
+                return "its prefix would take in keys that look like settings"
             inner = owner and owner.settings and owner.settings.key_range != keys
-            if inner and not keys.exact and isinstance(reader.read(sample), Instance):
+            # CoreDNS too answers with the names below a name.
+            if inner and not keys.exact and found.family.format != "skydns":
                 return "its prefix would take in other services"
         return None
 
@@ -107,7 +114,7 @@ def _named(families: dict[Family, list[Found]]) -> list[Group]:
         groups.append(Group(family, f"{label(family)}-{family.name}" if qualified else family.name))
         for found in services:
             name = groups[-1].name.replace(SLOT, found.segment)
-            groups[-1].services[unique(name if is_name(name) else _slug(name), taken)] = found
+            groups[-1].services[unique(name if is_name(name) else _respelt(name), taken)] = found
     return groups
 
 
@@ -124,5 +131,10 @@ def unique(name: str, taken: set[str]) -> str:
     return name
 
 
-def _slug(text: str, otherwise: str = "service") -> str:
+def _respelt(name: str) -> str:
+    """Two names may differ only in what is left out, and each scan must tell them apart alike."""
+    return f"{_slug(name, 'service')}-{xxh3_64_hexdigest(name.encode())[:6]}"
+
+
+def _slug(text: str, otherwise: str) -> str:
     return "-".join(re.findall(r"\w+", text, re.ASCII))[:40] or otherwise

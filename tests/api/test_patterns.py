@@ -40,6 +40,17 @@ def test_a_service_appears_and_stays_empty_across_restarts(etcd, serve):
     assert daemon.get("/v1/services/other").status == 503
 
 
+def test_a_pattern_with_new_names_does_not_start_as_empty(etcd, serve):
+    etcd.put("svc/web/1", session(A))
+    daemon = serve(PATTERN)
+    daemon.stop()
+    etcd.kill()
+    daemon.config.write_text(PATTERN + 'name = "{service}-x"')
+    daemon.start(ready=False)
+    until(lambda: daemon.status()["uptime_seconds"] > 3)
+    assert daemon.get("/v1/traefik").status == 503
+
+
 def test_streams_and_long_polls_wait_for_a_name(etcd, serve):
     daemon = serve(PATTERN)
     events, watch = daemon.events(), daemon.grpc_watch()

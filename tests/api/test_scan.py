@@ -140,7 +140,7 @@ def test_every_format_among_secrets(etcd, serve):
         ),
         pytest.param(
             kratos('a "b"', f"grpc://{at(1)}") | kratos("c", f"grpc://{at(2)}"),
-            {"a-b": [at(1)], "c": [at(2)]},
+            {"a-b-dc497b": [at(1)], "c": [at(2)]},
             id="a name that is not valid",
         ),
         pytest.param(
@@ -163,6 +163,22 @@ def test_every_format_among_secrets(etcd, serve):
             {},
             id="keys that no config can name",
         ),
+        pytest.param(
+            {f"a.rpc/{LEASE}": at(1), "a.rpc/config/redis": at(2), f"b.rpc/{LEASE}": at(3)}
+            | {"b.rpc/password": SECRET},
+            {"b.rpc": [at(3)]},
+            id="settings among go-zero's records",
+        ),
+        pytest.param(
+            {f"/skydns/corp/{name}": '{"host":"127.0.0.2","port":1}' for name in ("db", "s3")},
+            {"db": [at(1)], "s3": [at(1)]},
+            id="short DNS names",
+        ),
+        pytest.param(
+            {f"a/http://{at(1)}": json.dumps({"Op": 0, "Addr": f"http://{at(1)}"})},
+            {"a": [at(1)]},
+            id="a URL in a key",
+        ),
         pytest.param({}, {}, id="nothing"),
     ],
 )
@@ -172,6 +188,7 @@ def test_awkward_layouts(etcd, serve, records, expected):
     assert served(daemon) == expected
     status = daemon.status()
     assert not status["hooks"]
+    assert SECRET not in daemon.log
     assert not any(each["passed_over"] for each in status["patterns"].values())
 
 

@@ -1,5 +1,6 @@
 """Which services a pattern makes and forgets."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,6 +8,7 @@ from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.roster import Remembered
 from discoverd.config.pattern import PatternConfig
 from discoverd.config.schema import Config, Limits
+from discoverd.errors import NotFound, Unavailable
 from discoverd.model import Batch, KeyRange, Snapshot
 from tests.support.catalog import FakeClock, finish, record
 
@@ -85,6 +87,37 @@ def test_a_restart_does_not_shorten_the_day():
     assert rig.keys() == {"web": []}
     rig.wait(2 * HOUR)
     assert rig.keys() == {}
+
+
+def test_a_name_is_absent_only_if_a_fresh_list_lacks_it():
+    rig = Rig()
+    listing = Snapshot(ROOT, [record("a/1"), record("z/1")], 2, 1, rig.catalog.clock.now())
+    for _ in rig.catalog.replace(listing):
+        if "a" in rig.catalog.services and "z" not in rig.catalog.services:
+            pytest.raises(Unavailable, rig.catalog.service, "z")
+    pytest.raises(NotFound, rig.catalog.service, "b")
+    rig.wait(10)
+    pytest.raises(Unavailable, rig.catalog.service, "b")
+
+
+def test_a_reload_turns_no_service_into_an_absent_one():
+    rig = Rig()
+    rig.write("web/1")
+    rig.write("web/1", False)
+    for name, settings in (("q", {}), ("q", {"name": "{service}-x"})):
+        assert list(rig.catalog.services) == ["web"]
+        patterns = {name: PatternConfig(prefix="s/{service}/", **settings)}
+        finish(rig.catalog.configure(Config(patterns=patterns), Remembered()))
+    pytest.raises(Unavailable, rig.catalog.listable)
+
+
+def test_a_service_that_gets_a_key_makes_no_room_in_that_batch():
+    rig = Rig(limit=1)
+    rig.write("old/1")
+    rig.write("old/1", False)
+    changes = {each.key: each for each in (record("new/1"), record("old/1"))}
+    rig.catalog.apply(Batch(ROOT, changes, 9))
+    assert rig.keys() == {"old": ["s/old/1"]}
 
 
 def test_at_the_limit_the_longest_empty_service_makes_room():

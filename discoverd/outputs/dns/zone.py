@@ -19,7 +19,6 @@ import dns.rdata
 from dns import rcode, rdataclass, rdatatype
 from dns.rdatatype import RdataType
 
-from discoverd.catalog.freshness import Source
 from discoverd.catalog.view import View
 from discoverd.errors import Error
 from discoverd.outputs.context import Context
@@ -69,8 +68,7 @@ class Zone:
         services = roster.folded
         found = [(label, services[owner]) for label, owner in _readings(text) if owner in services]
         if not found:
-            patterns = (each for _, owner in _readings(text) for each in roster.may_find(owner))
-            if any(each.freshness.source is not Source.ETCD for each in patterns):
+            if any(roster.doubt(owner) for _, owner in _readings(text)):
                 return Answer(rcode.SERVFAIL), None
             # A name with names below it exists: NXDOMAIN would tell resolvers that they do not.
             below = (f"._tcp.{name} _{name}._tcp " for name in services)
