@@ -193,12 +193,12 @@ class LeasedKey:
         return revision
 
     async def _put(self, connection: Connection, value: bytes) -> int:
-        puts: list[dict[str, Any]] = [
-            {"key": key, "value": each} for key, each in self._beside.items()
-        ]
-        puts.append({"key": self._key, "value": value, "lease": self._lease})
-        request = rpc.TxnRequest(success=[{"request_put": each} for each in puts])
-        reply = await connection.call(connection.kv.Txn, request, _limit(connection))
+        request = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
+        method = connection.kv.Txn if self._beside else connection.kv.Put
+        if self._beside:
+            puts = [*(rpc.PutRequest(key=k, value=v) for k, v in self._beside.items()), request]
+            request = rpc.TxnRequest(success=[{"request_put": each} for each in puts])
+        reply = await connection.call(method, request, _limit(connection))
         return int(reply.header.revision)
 
     async def _delete(self, connection: Connection) -> int:

@@ -168,7 +168,8 @@ class Operator:
 
         def enough(so_far: Round) -> bool:
             found = any(a.knows or ask.kind != "lookup" for a in so_far.answers.values())
-            return not so_far.expected or (found and time.monotonic() > soon)
+            signs = found, not so_far.expected, time.monotonic() > soon
+            return sum(signs) >= 2
 
         return await self._asker.ask(ask, SLOW, enough)
 

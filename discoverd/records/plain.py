@@ -3,7 +3,7 @@
 import re
 
 from discoverd.config.service import ServiceConfig
-from discoverd.errors import Invalid
+from discoverd.errors import Invalid, quoted
 from discoverd.model import DEFAULT_WEIGHT
 from discoverd.records.document import NO_LABELS, Parsed, url_address
 from discoverd.util import address
@@ -16,10 +16,11 @@ def read(value: bytes, config: ServiceConfig) -> Parsed:
     found = value.decode("utf-8-sig", "replace").strip()
     if found.startswith(("{", '"', "[{", '["')):
         raise Invalid("the value is JSON, not a bare host:port")
+    found = url_address(found)
     try:
-        address.dialable(found := url_address(found), config.port)
-    except Invalid:  # any text can be under the prefix, a password too, so it is not quoted
-        raise Invalid("the value is no host:port or URL that can be dialled") from None
+        address.dialable(found, config.port)
+    except Invalid as error:  # any text can be under the prefix, a password too
+        raise Invalid(str(error).replace(f"address {quoted(found)}", "the value")) from None
     return found, "", "", "", NO_LABELS, DEFAULT_WEIGHT, 0
 
 

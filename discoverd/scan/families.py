@@ -52,9 +52,7 @@ class Family(NamedTuple):
 
 def services_of(format_: str, key: str, value: bytes) -> list[tuple[Family, str]]:
     """Each with its segment."""
-    own_address = f"/{load(value)['addr']}" if format_ == "etcd" else None  # it may be a URL
-    is_addressed = own_address and key.endswith(own_address)
-    folder, leaf = _split(key.removesuffix(own_address or "") + "/" if is_addressed else key)
+    folder, leaf = _split(key)
     if format_ == "patroni":
         root, scope = _split(folder.removesuffix("/members/"))
         return [

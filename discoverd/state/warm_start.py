@@ -75,9 +75,8 @@ def load(store: Store, config: Config, clock: Clock) -> tuple[State, Remembered]
     settings = {n: config.patterns[f.pattern].service(f.segment) for n, f in found.items()}
     services = usable(state.services, settings | config.services)
     # A pattern that now names its services otherwise does not know them.
-    renamed = {
-        f.pattern for n, f in state.found.items() if n not in found and n.lower() not in configured
-    }
+    dropped = state.found.keys() - found.keys()
+    renamed = {state.found[name].pattern for name in dropped if name.lower() not in configured}
     patterns = {name: each for name, each in config.patterns.items() if name not in renamed}
     return state, Remembered(services, usable(state.patterns, patterns), found)
 

@@ -30,9 +30,9 @@ def test_sigterm_ends_streams_cleanly(serve):
 @pytest.mark.parametrize("kind", ["http", "grpc", "dns"])
 def test_a_port_in_use_is_one_clear_line(serve, kind):
     dns = free_address()
-    first, second = serve(flags=["--dns", dns]), serve(start=False)
+    first = serve(flags=["--dns", dns])
     taken = getattr(first, kind, dns)
-    result = run(*second.argv, f"--{kind}", taken)
+    result = run(*serve(start=False, flags=[f"--{kind}", taken]).argv)
     assert result.returncode == 1
     (line,) = result.stderr.splitlines()
     assert f"{taken}: Address already in use" in line

@@ -174,11 +174,6 @@ def test_every_format_among_secrets(etcd, serve):
             {"db": [at(1)], "s3": [at(1)]},
             id="short DNS names",
         ),
-        pytest.param(
-            {f"a/http://{at(1)}": json.dumps({"Op": 0, "Addr": f"http://{at(1)}"})},
-            {"a": [at(1)]},
-            id="a URL in a key",
-        ),
         pytest.param({}, {}, id="nothing"),
     ],
 )

@@ -4,8 +4,11 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
+from discoverd.fleet.orders import SavedRules
+from discoverd.state.store import Store
 from tests.support.daemon import PATTERN, WEB
 from tests.support.etcd import session
 from tests.support.system import ROOT, cli, settles, until
@@ -142,6 +145,12 @@ def test_the_stored_samples_apply_beside_an_unreadable_rule(etcd, sidecar, comma
     assert "svc%2Fweb' cannot be read" in problems(daemon)
     assert daemon.metric("discoverd_fleet_problems") == 1
     assert "UNREADABLE RULE" in command("fleet", "status")
+
+
+def test_saved_rules_of_format_1_open():
+    saved = Store(ROOT / "tests/data/state-1").load("fleet-rules", SavedRules)
+    samples = json.loads((ROOT / "tests/data/rules-1.json").read_text())
+    assert json.loads(msgspec.json.encode(saved.rules)) == list(samples.values())
 
 
 @pytest.mark.parametrize("fault", ["restore", "wipe", "delete"])

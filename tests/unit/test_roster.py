@@ -94,10 +94,13 @@ def test_a_name_is_absent_only_if_a_fresh_list_lacks_it():
     listing = Snapshot(ROOT, [record("a/1"), record("z/1")], 2, 1, rig.catalog.clock.now())
     for _ in rig.catalog.replace(listing):
         if "a" in rig.catalog.services and "z" not in rig.catalog.services:
-            pytest.raises(Unavailable, rig.catalog.service, "z")
-    pytest.raises(NotFound, rig.catalog.service, "b")
+            with pytest.raises(Unavailable):
+                rig.catalog.service("z")
+    with pytest.raises(NotFound):
+        rig.catalog.service("b")
     rig.wait(10)
-    pytest.raises(Unavailable, rig.catalog.service, "b")
+    with pytest.raises(Unavailable):
+        rig.catalog.service("b")
 
 
 def test_a_reload_turns_no_service_into_an_absent_one():
@@ -108,7 +111,8 @@ def test_a_reload_turns_no_service_into_an_absent_one():
         assert list(rig.catalog.services) == ["web"]
         patterns = {name: PatternConfig(prefix="s/{service}/", **settings)}
         finish(rig.catalog.configure(Config(patterns=patterns), Remembered()))
-    pytest.raises(Unavailable, rig.catalog.listable)
+    with pytest.raises(Unavailable):
+        rig.catalog.listable()
 
 
 def test_a_service_that_gets_a_key_makes_no_room_in_that_batch():
