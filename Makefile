@@ -20,7 +20,7 @@ test-etcd-3.5: .venv/.dev
 
 test-all: test .venv/.programs
 	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver patroni
-	$(PYTEST) -n 6 tests/patroni tests/programs
+	$(PYTEST) -n 6 tests/patroni tests/programs tests/stress
 
 lint: .venv/.dev generated-check
 	.venv/bin/ruff check
