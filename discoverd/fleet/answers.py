@@ -77,16 +77,10 @@ class Answers:
     def _undrained(
         self, service: Service, address: str, key: str | None, newcomer: bool
     ) -> str | None:
-        ready = any(
-            i.address == address and i.state == "ready" for _, i in service.table.members.items()
-        )
-        if (
-            newcomer
-            and service.freshness.known
-            and not ready
-            and not service.departures.get(address)
-        ):
-            return None
+        if newcomer and service.freshness.known and not service.departures.get(address):
+            members = service.table.members.items()
+            if not any(i.address == address and i.state == "ready" for _, i in members):
+                return None
         receipt = self._receipts.receipt(service, address, key, expected=True)
         names = f": {_listed(receipt.laggards)}" if receipt.laggards else ""
         return receipt.reason and receipt.reason + names

@@ -25,13 +25,9 @@ class Gate:
         self._writer, self._keys, self._orders = writer, keys, orders
         self._clock, self._lost = clock, lost
         self._confirmed_at = -math.inf  # etcd had these orders then
-        self._applied_at = -math.inf  # the catalog has the rules that etcd had then
+        self.applied_at = -math.inf  # the catalog has the rules that etcd had then
         self._ahead: dict[KeyRange, Proof] = {}  # proofs that are newer than that
         self._changes = self._applied = 0  # counts, which differ while rules wait to be applied
-
-    @property
-    def applied_at(self) -> float:
-        return self._applied_at
 
     async def apply_rules(self) -> None:
         changes, confirmed_at = self._changes, self._confirmed_at
@@ -45,16 +41,16 @@ class Gate:
         self.changed.set()
 
     def _release(self, applied_at: float) -> None:
-        self._applied_at, ahead, self._ahead = applied_at, self._ahead, {}
+        self.applied_at, ahead, self._ahead = applied_at, self._ahead, {}
         for proof in {id(each): each for each in ahead.values()}.values():
             self._pass(
                 replace(proof, key_ranges=[k for k in proof.key_ranges if ahead.get(k) is proof])
             )
 
     def _pass(self, proof: Proof) -> None:
-        if proof.asked_at > self._applied_at:
+        if proof.asked_at > self.applied_at:
             self._ahead |= dict.fromkeys(proof.key_ranges, proof)
-        self._writer.prove(replace(proof, asked_at=min(proof.asked_at, self._applied_at)))
+        self._writer.prove(replace(proof, asked_at=min(proof.asked_at, self.applied_at)))
 
     async def replace(self, snapshot: Snapshot) -> None:
         if (keys := snapshot.key_range) == self._keys:
@@ -63,7 +59,7 @@ class Gate:
             return
         self._ahead.pop(keys, None)
         await self._writer.replace(
-            replace(snapshot, asked_at=min(snapshot.asked_at, self._applied_at))
+            replace(snapshot, asked_at=min(snapshot.asked_at, self.applied_at))
         )
         self._pass(Proof([keys], snapshot.revision, snapshot.asked_at))
 

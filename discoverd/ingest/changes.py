@@ -11,7 +11,7 @@ from discoverd.catalog.freshness import Source
 from discoverd.catalog.service import Cause, Service, Update
 from discoverd.catalog.table import Move
 from discoverd.model import Kind
-from discoverd.records.reader import BOOKKEEPING
+from discoverd.records.document import BOOKKEEPING
 from discoverd.util.logs import BURST
 from discoverd.v1.replies import Change
 

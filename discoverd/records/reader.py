@@ -15,8 +15,6 @@ from discoverd.records.formats import FORMATS
 from discoverd.records.recognise import likeliest
 from discoverd.util import address
 
-__all__ = ["BOOKKEEPING", "Reader"]
-
 # Few versions are in use at a time. `sys.intern` would keep them for ever on Python 3.12.
 _shared = lru_cache(maxsize=1024)(str)
 _NEXT_WORD = re.compile(rb"[^/]*?(?=/|-[0-9]+\Z|\Z)")

@@ -34,7 +34,7 @@ class Group:
 class Plan:
     def __init__(self, survey: Survey, spans: list[Span]) -> None:
         self.skipped: list[tuple[Found, str]] = []
-        self._survey, self._spans, self._samples = survey, spans, survey.samples()
+        self._spans, self._samples = spans, survey.samples()
         self._owners = {found.sample.key: found for found in survey.found.values()}
         families: dict[Family, list[Found]] = {}
         for found in survey.found.values():
@@ -76,8 +76,9 @@ class Plan:
         match = pattern.matcher().match
         for sample in self._samples_in(pattern.root):
             segment = (found := match(sample.key)) and found[1].decode(errors="replace")
-            is_new = segment and segment not in segments
-            if segment and is_new and Reader(pattern.service(segment)).concerns(sample):
+            if not segment or segment in segments:
+                continue
+            if Reader(pattern.service(segment)).concerns(sample):
                 return False
         names = [pattern.name_of(segment) for segment in segments]
         return self._was_read(pattern.root) and all(
