@@ -6,15 +6,15 @@ OPENAPI := discoverd/outputs/http/static/openapi.json
 PYTEST := .venv/bin/pytest -n 8 --dist worksteal
 ETCD_TESTS := tests/stress tests/faults tests/etcd tests/fleet tests/lifecycle/test_leases.py tests/api/test_scan.py
 
-.PHONY: demo test test-etcd-3.5 test-all lint proto openapi generated-check chaos soak bench containers etcd clean
+.PHONY: demo test test-etcd-3.5 test-all lint proto openapi generated-check chaos soak bench containers etcd bytecode clean
 
 demo: .venv/.run etcd
 	@exec .venv/bin/discoverd demo
 
-test: .venv/.dev etcd
+test: .venv/.dev etcd bytecode
 	$(PYTEST)
 
-test-etcd-3.5: .venv/.dev
+test-etcd-3.5: .venv/.dev bytecode
 	scripts/tools etcd-3.5
 	PATH="$(CURDIR)/.tools/etcd-3.5/usr/bin:$$PATH" $(PYTEST) $(ETCD_TESTS)
 
@@ -48,7 +48,7 @@ chaos: .venv/.dev etcd
 soak: .venv/.dev etcd
 	.venv/bin/python -m tests.stress.soak $(ARGS)
 
-bench: .venv/.dev etcd
+bench: .venv/.dev etcd bytecode
 	scripts/tools consul coredns nginx wrk h2load dnsperf
 	.venv/bin/python -m bench $(ARGS)
 
@@ -58,6 +58,10 @@ containers: .venv/.programs
 
 etcd:
 	@scripts/tools etcd etcdctl
+
+# Tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile anew.
+bytecode: .venv/.run
+	@.venv/bin/python -m compileall -q discoverd tests/support
 
 clean:
 	rm -rf .venv .tools build dist

@@ -60,6 +60,9 @@ class Key(Struct, gc=False, omit_defaults=True):
 class ExplanationHeader(SetHeader, kw_only=True):
     would_remove: int | UnsetType = UNSET
     warning: str | UnsetType = UNSET
+    matching: Annotated[int, Meta(description="Keys that match, over all pages.")] | UnsetType = (
+        UNSET
+    )
 
 
 class Explanation(ExplanationHeader, kw_only=True):
@@ -94,7 +97,9 @@ class ServiceStatus(Struct, kw_only=True):
     held: int
     lost_lease_holds: Annotated[int, Meta(description="How often instances have been held.")]
     fallback: bool
-    versions: dict[str, int]
+    versions: Annotated[dict[str, int], Meta(description="Instances of the 20 commonest.")]
+    more_versions: int = 0
+    problems: Annotated[list[str], Meta(description="What is wrong, the worst first.")] = []
     version: int | None
     digest: str | None
     revision: int
@@ -133,7 +138,10 @@ class ConsumerStatus(Struct):
     name: str
     services: list[str]
     current: bool
-    lag_seconds: float
+    lag_seconds: Annotated[float, Meta(description="The time since it fell behind.")]
+    more_services: Annotated[int, Meta(description="Past the first 20.")] = 0
+    holds_up: Annotated[list[str], Meta(description="Addresses that it may still send to.")] = []
+    more_holds_up: int = 0
 
 
 class HookStatus(Struct):
@@ -178,6 +186,7 @@ class DnsStatus(Struct):
 class StateStatus(Struct):
     folder: str
     error: str | None
+    history_error: Annotated[str | None, Meta(description="Why events are not saved.")] = None
 
 
 class ConfigStatus(Struct):
@@ -199,22 +208,26 @@ class FleetStatus(Struct):
     problems: list[str]
 
 
-class Status(Struct):
+class DaemonStatus(Struct, kw_only=True):
     ready: bool
     discoverd: str
     uptime_seconds: float
     revision: int
-    services: dict[str, ServiceStatus]
     patterns: dict[str, PatternStatus]
     etcd: EtcdStatus
-    consumers: list[ConsumerStatus]
+    consumers: Annotated[list[ConsumerStatus], Meta(description="200, those behind first.")]
+    more_consumers: int = 0
     hooks: dict[str, HookStatus]
     xds: XdsStatus
     state: StateStatus
     config: ConfigStatus
-    changes: list[Change]
     dns: DnsStatus | UnsetType = UNSET
     fleet: FleetStatus | UnsetType = UNSET
+
+
+class Status(DaemonStatus, kw_only=True):
+    services: dict[str, ServiceStatus]
+    changes: list[Change]
 
 
 class TraefikServer(Struct, gc=False, omit_defaults=True):

@@ -44,6 +44,8 @@ class _Metrics(Collector):
             ("xds_clients", "Connected xDS clients", xds.connected),
             ("xds_nacks_total", "Updates that xDS clients refused", xds.nacks),
             ("state_save_failing", "Whether the last save failed", bool(now.state.error)),
+            ("history_failing", "Whether events cannot be saved", bool(now.state.history_error)),
+            ("reload_refused", "Whether the last reload was refused", bool(now.config.error)),
         ):
             yield _family(name, text, [], [([], value)])
 
