@@ -85,6 +85,7 @@ class Connection:
         self.lease = rpc.LeaseStub(self._channel)
         self.cluster = rpc.ClusterStub(self._channel)
         self.watch = rpc.WatchStub(self._channel)
+        self.maintenance = rpc.MaintenanceStub(self._channel)
         self._metadata: tuple[tuple[str, str], ...] = _NEEDS_LEADER
         self._login_lock = asyncio.Lock()
         self._logged_in_at = 0.0
@@ -136,6 +137,14 @@ class Connection:
         ):  # etcd checks its quorum first, and tells anyone of a lease that is not there
             reply = await self.call(self.lease.LeaseTimeToLive, rpc.LeaseTimeToLiveRequest())
         self.cluster_id = reply.header.cluster_id
+
+    async def status(self) -> Any:
+        """The member's release and raft index, or None. Some releases tell only root."""
+        with suppress(EtcdError):
+            return await self.persist(
+                lambda _: self.call(self.maintenance.Status, rpc.StatusRequest())
+            )
+        return None
 
     async def probe(self, key: bytes) -> Any:
         """The cheapest read that tells etcd's revision."""

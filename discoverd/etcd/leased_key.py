@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import structlog
 from aetcd import rpc
@@ -20,6 +20,8 @@ from discoverd.etcd.errors import Denied, EtcdError, LeaseLost, NoSpace, from_te
 from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
 
+T = TypeVar("T")
+
 TIMEOUT = 3.0  # for a write, beyond the usual latency
 MAX_BEAT = 2.0  # whatever the TTL, a wiped etcd is noticed this soon
 NO_ANSWER = "etcd has not answered"
@@ -27,8 +29,17 @@ NO_ANSWER = "etcd has not answered"
 log = structlog.get_logger()
 
 
+class Witness(Protocol):
+    """Is called before and after each write, so it can see what etcd has kept of the last one."""
+
+    async def check(self, connection: Connection) -> None: ...
+    async def wrote(self, revision: int) -> None: ...
+
+
 class LeasedKey:
-    def __init__(self, config: EtcdConfig, key: bytes, ttl: int) -> None:
+    def __init__(
+        self, config: EtcdConfig, key: bytes, ttl: int, witness: Witness | None = None
+    ) -> None:
         self.written = asyncio.Event()  # etcd has the newest value
         self.offered = False  # etcd has been sent a value, so consumers may have it
         self.revision = 0  # of the last write
@@ -37,7 +48,7 @@ class LeasedKey:
         self._connection: Connection | None = None
         self._beside: dict[bytes, bytes] = {}
         self._endpoints = Endpoints(config)
-        self._key, self._ttl = key, ttl
+        self._key, self._ttl, self._witness = key, ttl, witness
         self._value, self._serving = b"", False
         self._lease = 0
         self._ever_written = False
@@ -61,22 +72,23 @@ class LeasedKey:
         self._changed.set()
 
     async def transact(self, **request: Any) -> Any:
-        return await self._borrow(lambda connection: connection.kv.Txn, rpc.TxnRequest(**request))
+        return await self._call(lambda connection: connection.kv.Txn, rpc.TxnRequest(**request))
 
     async def grant(self, ttl: int) -> int:
         """Another lease, which nobody renews."""
         request = rpc.LeaseGrantRequest(TTL=ttl)
-        return int((await self._borrow(lambda each: each.lease.LeaseGrant, request)).ID)
+        return int((await self._call(lambda each: each.lease.LeaseGrant, request)).ID)
 
-    async def _borrow(self, method: Callable[[Connection], Any], request: Any) -> Any:
-        """Call on the connection that `keep` has, and again until etcd has said yes or no."""
+    async def _call(self, method: Callable[[Connection], Any], request: Any) -> Any:
+        return await self.borrow(lambda each: each.call(method(each), request, _limit(each)))
+
+    async def borrow(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """Work on the connection that `keep` has, and again until etcd has said yes or no."""
         backoff = Backoff(0.02, 0.5)
         while True:
             if connection := self._connection:
                 # gRPC cancels a call whose channel is closed, which must not look like our own end.
-                call = asyncio.ensure_future(
-                    connection.call(method(connection), request, _limit(connection))
-                )
+                call = asyncio.ensure_future(work(connection))
                 try:
                     await asyncio.wait([call])
                 finally:
@@ -179,6 +191,8 @@ class LeasedKey:
             if not self._lease:
                 grant, method = rpc.LeaseGrantRequest(TTL=self._ttl), connection.lease.LeaseGrant
                 self._lease = (await connection.call(method, grant, _limit(connection))).ID
+            if self._witness:  # after the grant: if etcd is wiped from here on, the put fails
+                await self._witness.check(connection)
             self.offered = True
             revision = await self._put(connection, value)
         except NoSpace:
@@ -188,6 +202,8 @@ class LeasedKey:
             log.warning("etcd is out of space; deleting the record in place of marking it")
             revision = await self._delete(connection)
         self._ever_written, self.error, self.revision = True, NO_ANSWER, revision
+        if self._witness:
+            await self._witness.wrote(revision)
         if (value, beside) == (self._value, self._beside):
             self.written.set()
         return revision

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
+from discoverd.fleet.continuity import Continuity
 from discoverd.fleet.orders import Orders
 from discoverd.ingest.writer import Writer
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
@@ -16,14 +17,19 @@ class Gate:
     """A `Sink`. It takes the fleet's own events out, and passes on the rest."""
 
     def __init__(
-        self, writer: Writer, keys: KeyRange, orders: Orders, clock: Clock, lost: Callable[[], None]
+        self,
+        writer: Writer,
+        keys: KeyRange,
+        orders: Orders,
+        continuity: Continuity,
+        clock: Clock,
+        lost: Callable[[], None],
     ) -> None:
         self.changed = asyncio.Event()
         self.listed = False
         self.error: str | None = "etcd has not answered yet"
-        self.rewound_at = -math.inf
         self._writer, self._keys, self._orders = writer, keys, orders
-        self._clock, self._lost = clock, lost
+        self._continuity, self._clock, self._lost = continuity, clock, lost
         self._confirmed_at = -math.inf  # etcd had these orders then
         self.applied_at = -math.inf  # the catalog has the rules that etcd had then
         self._ahead: dict[KeyRange, Proof] = {}  # proofs that are newer than that
@@ -35,9 +41,10 @@ class Gate:
         self._applied = changes
         self._release(self._confirmed_at if changes == self._changes else confirmed_at)
 
-    def _change(self, rewound: bool) -> None:
+    def _change(self, lost_a_rule: bool) -> None:
         self._changes += 1
-        self.rewound_at = self._clock.awake() if rewound else self.rewound_at
+        if lost_a_rule:
+            self._continuity.rewind()
         self.changed.set()
 
     def _release(self, applied_at: float) -> None:
@@ -53,7 +60,9 @@ class Gate:
         self._writer.prove(replace(proof, asked_at=min(proof.asked_at, self.applied_at)))
 
     async def replace(self, snapshot: Snapshot) -> None:
+        self._continuity.listed(snapshot)
         if (keys := snapshot.key_range) == self._keys:
+            self._continuity.suspect()
             self._change(self._orders.listed(snapshot, self._clock.unix()))
             self.listed, self.error, self._confirmed_at = True, None, snapshot.asked_at
             return
@@ -66,17 +75,19 @@ class Gate:
     def apply(self, batches: Iterable[Batch]) -> None:
         others = []
         for batch in batches:
+            self._continuity.reached(batch.revision)
             if batch.key_range == self._keys:
                 self._change(self._orders.apply(batch.changes, self._clock.unix()))
-                self._orders.reached(batch.revision, self._clock.unix())
+                self._orders.heard(self._clock.unix())
             else:
                 others.append(batch)
         self._writer.apply(others)
 
     def prove(self, proof: Proof) -> None:
+        self._continuity.reached(proof.revision)
         if self._keys in proof.key_ranges and not self.error:
             self._confirmed_at = max(self._confirmed_at, proof.asked_at)
-            self._orders.reached(proof.revision, self._clock.unix())
+            self._orders.heard(self._clock.unix())
             if self._applied == self._changes:
                 self._release(self._confirmed_at)
         self._pass(proof)

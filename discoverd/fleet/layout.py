@@ -37,6 +37,9 @@ class Layout:
         self.answers, self.roster = root + b"answers/", root + b"roster/"
         self.known, self.alive = self.roster + b"known/", self.roster + b"alive/"
 
+    def entry_key(self, name: str) -> bytes:
+        return self.known + name.encode()
+
     def rule_key(self, rule: Rule) -> bytes:
         keys = ("key=" if rule.keys.exact else "") + quote(rule.keys.prefix, safe="")
         return self.rules + "/".join(filter(None, [rule.kind, keys, rule.address])).encode()

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from functools import partial
 from itertools import islice
 
 import structlog
@@ -14,6 +15,7 @@ from discoverd.config.schema import Config
 from discoverd.delivery.receipts import Receipts
 from discoverd.errors import Error, Invalid
 from discoverd.fleet.answers import Answers
+from discoverd.fleet.continuity import Continuity, Marks
 from discoverd.fleet.gate import Gate
 from discoverd.fleet.layout import Answer, Ask, Layout, decode, put
 from discoverd.fleet.orders import Orders, SavedRules
@@ -26,9 +28,8 @@ from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
 from discoverd.v1.replies import FleetStatus
 
-RUN_FILE, RULES_FILE = "fleet-id", "fleet-rules"
+RUN_FILE, RULES_FILE, MARKS_FILE = "fleet-id", "fleet-rules", "fleet-marks"
 MAX_ASKS = 1000  # answered at one time; the others wait their turn
-REFILL = 30.0  # after a restore, the roster may lack sidecars for this long
 
 log = structlog.get_logger()
 
@@ -42,11 +43,15 @@ class Member:
         self._clock = clock = catalog.clock
         self.name = config.fleet_name
         self.orders = Orders(layout, store.load(RULES_FILE, SavedRules), clock.unix())
-        self.gate = Gate(writer, layout.orders, self.orders, clock, self._explain_unknown)
+        marks, save = store.load(MARKS_FILE, Marks), partial(self._save, MARKS_FILE)
+        self._continuity = continuity = Continuity(layout.entry_key(self.name), marks, clock, save)
+        self.gate = Gate(
+            writer, layout.orders, self.orders, continuity, clock, self._explain_unknown
+        )
         self.is_open = False  # the services may be listed
         # It outlasts a kill, so that the next run takes over from this one.
         self._run = store.load(RUN_FILE, str) or secrets.token_hex(8)
-        self.presence = Presence(config.etcd, layout, self.name, self._run, clock)
+        self.presence = Presence(config.etcd, layout, self.name, self._run, continuity, clock)
         self._answers = Answers(catalog, receipts)
         self._logged: set[str] = set()
         catalog.rulebook.set(self.orders.in_force(clock.unix()))
@@ -104,6 +109,9 @@ class Member:
         while True:
             await tasks.wait_for_event(self.gate.changed, 1)  # rules also run out
             asks, unix = list(self.orders.asks.values()), self._clock.unix()
+            await (
+                self._continuity.save()
+            )  # first, since a rule that is kept is no news after a restart
             # Before the sets, so that a warm start never has records without their rules.
             rules = dict(self.orders.rules), set(self.orders.kept)
             if self.orders.known and (rules != saved[0] or unix > saved[1] + 600):
@@ -134,6 +142,7 @@ class Member:
         since, backoff = self._catalog.versions.last, Backoff(0.01, 0.2)
         told, tell_at = None, self._clock.awake() + 0.3  # most waits are over by then
         while True:
+            joined = self.presence.key.revision
             try:
                 answer = replace(self._think(ask, record, since), number=ask.number)
             except Invalid as error:
@@ -145,14 +154,14 @@ class Member:
             if not answer.wait or (answer != told and self._clock.awake() >= tell_at):
                 with suppress(Error):
                     change = put(key + self.presence.id, answer, record.lease)
-                    await self.presence.key.transact(success=[change])
-                    if not answer.wait:
-                        return
-                    told, tell_at = answer, self._clock.awake() + 1
+                    if await self.presence.put(change, joined):
+                        if not answer.wait:
+                            return
+                        told, tell_at = answer, self._clock.awake() + 1
             await asyncio.sleep(backoff.next())
 
     def _think(self, ask: Ask, record: Record, since: int) -> Answer:
-        answers, now = self._answers, self._clock.awake()
+        answers = self._answers
         if ask.kind == "status":
             answer = answers.status()
             return replace(answer, notes=answer.notes + self.status().problems[:10])
@@ -160,11 +169,11 @@ class Member:
             if not self._catalog.ready:
                 return Answer(wait="it is starting")
             return answers.lookup(ask) if ask.kind == "lookup" else answers.preview(ask)
-        if now < self.gate.rewound_at + REFILL:
-            return Answer(wait=f"etcd was restored or wiped under {REFILL:g} s ago")
+        if why := self._continuity.why_wait():
+            return Answer(wait=why)
         if self._clock.now() > self.gate.applied_at + FRESH_FOR:
             return Answer(wait=f"its rules are stale: {self.gate.error or 'etcd is slow'}")
-        newcomer = self.presence.first_joined > record.created and self.gate.rewound_at < 0
+        newcomer = self.presence.first_joined > record.created and self._continuity.unbroken
         if ask.kind == "drain":
             revision = min(ask.revision or record.created, record.created)
             return answers.drain(ask, revision, newcomer)

@@ -60,7 +60,7 @@ class Operator:
         sidecars = roster.read(self._layout, reply.responses[0].response_range.kvs)
         if name not in sidecars:
             raise NotFound(f"the fleet has no sidecar {quoted(name)}; `fleet status` lists them")
-        key, sidecar = self._layout.known + name.encode(), sidecars[name]
+        key, sidecar = self._layout.entry_key(name), sidecars[name]
         still = [] if sidecar.runs else [unchanged(key, sidecar.modified)]
         reply = still and await self._asker.transact(compare=still, success=[delete(key)])
         if not (reply and reply.succeeded):

@@ -16,8 +16,6 @@ class SavedRules(Struct):
     prefix: str
     rules: list[Rule]
     kept: list[bytes]
-    cluster: int
-    revision: int
     heard_at: float
 
 
@@ -28,16 +26,15 @@ class Orders:
         self.unreadable: dict[bytes, str] = {}
         self.asks: dict[bytes, Record] = {}
         self.known = False
-        self._layout, self._cluster, self._revision = layout, 0, 0
+        self._layout = layout
         self._heard_at = unix  # from etcd
         if saved and saved.prefix == layout.prefix:
             self.rules = {layout.rule_key(rule): rule for rule in saved.rules}
             self.kept, self.known, self._heard_at = set(saved.kept), True, saved.heard_at
-            self._cluster, self._revision = saved.cluster, saved.revision
 
     def save(self) -> SavedRules:
         rules, kept, prefix = list(self.rules.values()), list(self.kept), self._layout.prefix
-        return SavedRules(prefix, rules, kept, self._cluster, self._revision, self._heard_at)
+        return SavedRules(prefix, rules, kept, self._heard_at)
 
     def in_force(self, unix: float) -> list[Rule]:
         return [rule for _, rule in sorted(self.rules.items()) if rule.in_force(unix)][:MAX_RULES]
@@ -52,7 +49,7 @@ class Orders:
             yield f"there are more than {MAX_RULES} rules, and the rest do not apply"
 
     def listed(self, snapshot: Snapshot, unix: float) -> bool:
-        """Return whether etcd has been restored or wiped."""
+        """Return whether a rule was lost."""
         before, kept_before = self.rules, self.kept
         # etcd tells for a day that a rule was cleared. After that, absence may mean the same.
         if unix - self._heard_at > FORGET_AFTER:
@@ -64,13 +61,11 @@ class Orders:
             if now.at < rule.at if now else rule.in_force(unix) and key not in self.unreadable:
                 self.rules[key] = rule
                 self.kept.add(key)
-        moved = self._cluster not in (0, snapshot.cluster) or snapshot.revision < self._revision
-        self._cluster, self._revision = snapshot.cluster, snapshot.revision
         self.known, self._heard_at = True, unix
-        return moved or bool(self.kept - kept_before)
+        return bool(self.kept - kept_before)
 
-    def reached(self, revision: int, unix: float) -> None:
-        self._revision, self._heard_at = max(self._revision, revision), unix
+    def heard(self, unix: float) -> None:
+        self._heard_at = unix
 
     def apply(self, changes: Changes, unix: float) -> bool:
         """Return whether a rule was lost. One is cleared by writing over it, never by a delete."""

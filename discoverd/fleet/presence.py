@@ -17,6 +17,7 @@ from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Denied
 from discoverd.etcd.leased_key import LeasedKey
 from discoverd.fleet import roster
+from discoverd.fleet.continuity import Continuity
 from discoverd.fleet.layout import TTL, Entry, Layout, delete, put, unchanged, under
 from discoverd.model import KeyRange
 from discoverd.util import tasks
@@ -29,14 +30,22 @@ log = structlog.get_logger()
 
 
 class Presence:
-    def __init__(self, etcd: EtcdConfig, layout: Layout, name: str, run: str, clock: Clock) -> None:
+    def __init__(
+        self,
+        etcd: EtcdConfig,
+        layout: Layout,
+        name: str,
+        run: str,
+        continuity: Continuity,
+        clock: Clock,
+    ) -> None:
         self.id = f"{name}/{run}".encode()
-        self.key = LeasedKey(etcd, layout.alive + self.id, TTL)
+        self.key = LeasedKey(etcd, layout.alive + self.id, TTL, continuity)
         self.entry = Entry(format=1)
         self.first_joined = 0  # the revision, over all runs of this name
         self.twins = False
         self._layout, self._name, self._clock = layout, name, clock
-        self._entry_key = layout.known + name.encode()
+        self._entry_key, self._continuity = layout.entry_key(name), continuity
 
     def reads(self, services: Iterable[KeyRange], roots: Iterable[KeyRange]) -> None:
         """A sidecar that serves other records holds up no receipt, even if it is silent."""
@@ -48,7 +57,14 @@ class Presence:
         self.key.set(b"", True, {self._entry_key: msgspec.json.encode(self.entry)})
 
     async def run(self) -> None:
-        await tasks.race(self._keep(), self._sweep())
+        await tasks.race(self._keep(), self._sweep(), self._check())
+
+    async def put(self, change: dict[str, object], joined: int) -> bool:
+        """Write, unless etcd has lost this sidecar or had it join again since that revision."""
+        still = unchanged(self._layout.alive + self.id, joined)
+        return bool(
+            joined and (await self.key.transact(compare=[still], success=[change])).succeeded
+        )
 
     async def leave(self, window: float) -> None:
         """Call after `run`. Its load balancers go on routing, so it counts for one window more."""
@@ -59,6 +75,7 @@ class Presence:
             last = put(self._entry_key, replace(self.entry, stopped=True), lease)
             await connection.call(connection.kv.Txn, rpc.TxnRequest(success=[last]))
 
+        await self._continuity.leaving(window)
         await self.key.remove(farewell)
 
     async def _keep(self) -> None:
@@ -68,6 +85,14 @@ class Presence:
             except Denied as error:
                 self.key.error = str(error)
                 log.error("cannot join the fleet", reason=str(error))
+                await asyncio.sleep(2)
+
+    async def _check(self) -> None:
+        while True:
+            await self._continuity.doubt.wait()
+            try:
+                await self.key.borrow(self._continuity.check)
+            except Denied:  # `_keep` reports it
                 await asyncio.sleep(2)
 
     async def _sweep(self) -> None:
@@ -91,7 +116,7 @@ class Presence:
         if not own.created or (own.entry != self.entry and not self.twins):
             self.key.rewrite()
         for each in sidecars.values():
-            key = self._layout.known + each.name.encode()
+            key = self._layout.entry_key(each.name)
             if each.runs or each.entry.stopped:
                 continue
             if each.entry.silent_since is None:

@@ -99,12 +99,24 @@ def test_two_daemons_of_one_name_block_receipts(etcd, sidecar, blocked):
     assert "named 'one' too" in twin.status()["fleet"]["problems"][0]
 
 
-def test_no_receipt_while_the_roster_fills_again(etcd, sidecar, blocked):
-    daemon = sidecar("one")
-    etcd.wipe()
+@pytest.mark.parametrize("fault", ["wipe", "wipe while it is down", "restore"])
+def test_no_receipt_while_the_roster_fills_again(etcd, proxy, sidecar, blocked, fault):
+    """etcd has passed its old revision by the time that the sidecar looks."""
+    for _ in range(20):  # the raft index of a cluster that has run for a while
+        etcd.revoke(etcd.lease(600))
+    daemon = sidecar("one", endpoints=proxy.address)
+    snapshot, revision = fault == "restore" and etcd.snapshot(), etcd.revision()
+    daemon.child.kill() if "down" in fault else proxy.cut()
+    etcd.restore(snapshot) if snapshot else etcd.wipe()
+    etcd.put_at_once({f"other/{n}": "" for n in range(revision if snapshot else 100)})
     etcd.put("svc/web/1", DRAINING)
-    until(lambda: etcd.read("discoverd/roster/alive/") and daemon.logged("connected to etcd")[1:])
+    daemon.start() if "down" in fault else proxy.heal()
+    until(lambda: etcd.read("discoverd/roster/alive/"))
     blocked("restored or wiped", *WAIT)
+    if fault == "wipe":
+        daemon.child.kill()
+        daemon.start()
+        blocked("restored or wiped", *WAIT)
 
 
 def test_register_waits_for_the_fleet_but_not_for_a_newcomer(etcd, sidecar, stack, tmp_path):
