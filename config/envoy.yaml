@@ -38,7 +38,7 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: http
                 route_config:
-                  # The clusters arrive after this file is read.
+                  # The cluster "web" does not exist yet when Envoy reads this file.
                   validate_clusters: false
                   virtual_hosts:
                     - name: web
@@ -47,7 +47,7 @@ static_resources:
                         - match: {prefix: /}
                           route:
                             cluster: web
-                            # Only a request that no instance has seen is sent to another.
+                            # Retry a request only if no instance has received it.
                             retry_policy:
                               retry_on: connect-failure,refused-stream
                               num_retries: 2

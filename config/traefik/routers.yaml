@@ -1,4 +1,4 @@
-# Routers are yours. Each of discoverd's services is NAME@http.
+# Write your own routers here. Refer to each of discoverd's services as NAME@http.
 http:
   routers:
     web:
@@ -6,6 +6,6 @@ http:
       service: web@http
       middlewares: [retry]
   middlewares:
-    # Traefik retries only a request that no instance has seen.
+    # Traefik retries a request only if no instance has received it.
     retry:
       retry: {attempts: 3}

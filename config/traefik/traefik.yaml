@@ -9,7 +9,8 @@ entryPoints:
     address: 127.0.0.1:8080
 
 providers:
-  # By default Traefik sits on a change for up to 2 s, after its poll has counted as a receipt.
+  # Apply changes at once. By default Traefik may wait 2 s after a poll, but a drain receipt
+  # assumes that a change applies as soon as Traefik has polled it.
   providersThrottleDuration: 10ms
   http:
     endpoint: http://127.0.0.1:7380/v1/traefik
