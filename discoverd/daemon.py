@@ -96,6 +96,7 @@ class _Daemon:
             store=store,
             supervisor=supervisor,
             descriptors=Descriptors(),
+            fleet=self._member.overview.get if self._member else None,
             reports={
                 "uptime_seconds": lambda: round(clock.now() - started_at, 1),
                 "etcd": mirror.status,

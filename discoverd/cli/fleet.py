@@ -23,8 +23,8 @@ from discoverd.errors import Error, Invalid
 from discoverd.util.address import dialable
 
 if TYPE_CHECKING:
-    from discoverd.fleet.asker import Round
     from discoverd.fleet.operator import Operator
+    from discoverd.fleet.tally import Round
 
 T = TypeVar("T")
 

@@ -4,45 +4,30 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import aclosing, suppress
 from typing import Any, Self, TypeVar
 
 import msgspec
+from aetcd import rpc
 from msgspec.structs import replace
 
 from discoverd.config.rules import Scope
 from discoverd.config.schema import EtcdConfig
-from discoverd.errors import Error, Invalid, Unavailable
-from discoverd.etcd.connection import check_files
+from discoverd.errors import Error, Unavailable
+from discoverd.etcd.connection import Connection, check_files
+from discoverd.etcd.errors import Denied
 from discoverd.etcd.leased_key import LeasedKey
 from discoverd.fleet import roster
-from discoverd.fleet.layout import TTL, Answer, Ask, Layout, decode, under
+from discoverd.fleet.layout import TTL, Ask, Layout, under
+from discoverd.fleet.tally import Round, answers_to, tally
+from discoverd.model import KeyRange
 from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
 
 T = TypeVar("T")
 
 CONNECT = 10.0
-
-
-@dataclass
-class Round:
-    """Where one question stands. Each sidecar that it concerns is in one of these."""
-
-    answers: dict[str, Answer] = field(default_factory=dict)
-    laggards: dict[str, str] = field(default_factory=dict)  # each with the reason
-    ignored: list[str] = field(default_factory=list)
-    expected: int = 0  # laggards that may answer at any moment
-
-    @property
-    def complete(self) -> bool:
-        return bool(self.answers) and not self.laggards
-
-    def why_not(self) -> str:
-        named = [f"sidecar {name}: {why}" for name, why in self.laggards.items()]
-        more = f"; and {len(named) - 20} more" if named[20:] else ""
-        return "; ".join(named[:20]) + more or "no running sidecar of the fleet serves these keys"
+READ_GAP, MAX_PAUSE = 10, 5.0  # reading a large roster takes a tenth of the time at most
 
 
 class Asker:
@@ -51,8 +36,10 @@ class Asker:
     def __init__(self, etcd: EtcdConfig, prefix: str, ignore_silent: float | None = None) -> None:
         check_files(etcd)
         self.layout, self._ignore_silent = Layout(prefix), ignore_silent
-        self._id, self._number = secrets.token_hex(8).encode(), 0
-        self.key = LeasedKey(etcd, self.layout.asks + self._id, TTL)
+        key = self.layout.asks + secrets.token_hex(8).encode()
+        self.key, self._answers = LeasedKey(etcd, key, TTL), self.layout.answers_to(key)
+        self._ask, self._read_time = Ask(format=1, kind="status"), 0.0
+        self._heard, self._news = set[str](), asyncio.Event()
         self._supervisor = tasks.Supervisor()
 
     async def __aenter__(self) -> Self:
@@ -67,23 +54,26 @@ class Asker:
         self, ask: Ask, timeout: float, enough: Callable[[Round], bool] = lambda _: False
     ) -> Round:
         """Return once all have answered, or `enough`, or the time is up."""
-        if not self._number:
+        if not self._ask.number:
             self._supervisor.spawn(self.key.keep())
-        self._number += 1
-        self.key.set(msgspec.json.encode(replace(ask, number=self._number)), serving=True)
-        deadline, backoff = time.monotonic() + timeout, Backoff(0.005, 0.2)
+            self._supervisor.spawn(self._listen())
+        self._ask = replace(ask, number=self._ask.number + 1, ignore_silent=self._ignore_silent)
+        self.key.set(msgspec.json.encode(self._ask), serving=True)
+        deadline, backoff = time.monotonic() + timeout, Backoff(0.1, 0.5)
         try:
             written = tasks.race(self.key.written.wait(), self._supervisor.failure())
             await tasks.within(CONNECT, written)
         except TimeoutError:
             raise Unavailable(f"cannot ask the fleet: {self.key.error}") from None
-        latest = await self._read(ask.keys, CONNECT)
+        latest = await self._read(CONNECT)
         if not (latest.answers or latest.laggards):
             return latest
-        while not (latest.complete or enough(latest)) and time.monotonic() < deadline:
-            await asyncio.sleep(backoff.next())
+        while not (latest.complete or enough(latest)) and (left := deadline - time.monotonic()) > 0:
+            # The watch tells of the answers. The roster changes too, and a watch may hang.
+            pause = min(left, MAX_PAUSE, max(backoff.next(), READ_GAP * self._read_time))
+            await tasks.race(self._hear({*latest.expected}), asyncio.sleep(pause))
             with suppress(Unavailable):
-                latest = await self._read(ask.keys, max(1, deadline - time.monotonic()))
+                latest = await self._read(max(1, deadline - time.monotonic()))
         return latest
 
     async def transact(self, timeout: float = CONNECT, **request: Any) -> Any:
@@ -104,29 +94,36 @@ class Asker:
             raise Error(f"not drained: {result.why_not()}")
         return result
 
-    async def _read(self, keys: Scope | None, timeout: float) -> Round:
-        prefix = self.layout.answers + self._id + b"/"
-        reply = await self.transact(timeout, success=[under(self.layout.roster), under(prefix)])
+    async def _read(self, timeout: float) -> Round:
+        """Only this decides, as it has the roster and the answers of one revision."""
+        self._heard.clear()
+        started, reads = time.monotonic(), [under(self.layout.roster), under(self._answers)]
+        reply = await self.transact(timeout, success=reads)
         listed, written = (each.response_range.kvs for each in reply.responses)
-        answers: dict[str, Answer] = {}
-        for kv in written:
-            with suppress(Invalid):
-                if (answer := decode(kv.value, Answer)).number == self._number:
-                    answers[kv.key[len(prefix) :].decode(errors="replace")] = answer
-        by_name = {name.rpartition("/")[0]: answer for name, answer in answers.items()}
-        result, unix = Round(), time.time()
-        for name, sidecar in roster.read(self.layout, listed).items():
-            has_twin = len(sidecar.runs) > 1  # then its entry may be the other's
-            if not (has_twin or sidecar.entry.serves(keys)) or sidecar.is_forgotten(unix):
-                continue
-            runs, limit = sidecar.runs, self._ignore_silent
-            given = answers.get(f"{name}/{runs[0]}") if runs else by_name.get(name)
-            if given and not (given.wait or has_twin):
-                result.answers[name] = given
-            elif limit is not None and sidecar.silent_for(unix) > limit:
-                result.ignored.append(name)
-            else:
-                why = given.wait if given else "it has not answered"
-                result.laggards[name] = sidecar.trouble(unix) or why or ""
-                result.expected += len(runs) == 1
+        answers = answers_to(self._ask, self._answers, written)
+        result = tally(self._ask, roster.read(self.layout, listed), answers, time.time())
+        self._read_time = time.monotonic() - started
         return result
+
+    async def _hear(self, awaited: set[str]) -> None:
+        """Return once the watch has shown a final answer of each, if there are any."""
+        if not awaited:
+            await asyncio.Future()
+        while awaited:
+            await tasks.wait_for_event(self._news, None)
+            awaited -= self._heard
+            self._heard.clear()
+
+    async def _listen(self) -> None:
+        async def watch(connection: Connection) -> None:
+            keys = KeyRange(self._answers)
+            create = {"key": keys.start, "range_end": keys.end, "filters": ["NODELETE"]}
+            request = rpc.WatchRequest(create_request=create)
+            async with aclosing(connection.stream(connection.watch.Watch, request)) as replies:
+                async for reply in replies:
+                    answers = answers_to(self._ask, keys.start, (e.kv for e in reply.events))
+                    self._heard.update(run for run, each in answers.items() if not each.wait)
+                    self._news.set()
+
+        with suppress(Denied):
+            await self.key.borrow(watch)

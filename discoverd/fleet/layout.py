@@ -22,6 +22,7 @@ from discoverd.model import KeyRange
 T = TypeVar("T")
 
 MAX_RULES, MAX_RULE_BYTES = 1000, 4096
+MAX_ASKS = 1000  # answered at one time; the others wait their turn
 TTL = 10  # of a sidecar's lease, and an asker's
 FORGET_AFTER = 24 * 3600  # a silent sidecar, or that a rule was cleared
 
@@ -40,6 +41,9 @@ class Layout:
     def entry_key(self, name: str) -> bytes:
         return self.known + name.encode()
 
+    def answers_to(self, ask_key: bytes) -> bytes:
+        return self.answers + ask_key.removeprefix(self.asks) + b"/"
+
     def rule_key(self, rule: Rule) -> bytes:
         keys = ("key=" if rule.keys.exact else "") + quote(rule.keys.prefix, safe="")
         return self.rules + "/".join(filter(None, [rule.kind, keys, rule.address])).encode()
@@ -52,11 +56,11 @@ class Layout:
         return rule
 
 
-class Entry(Struct, kw_only=True, omit_defaults=True):
+class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What `roster/known/NAME` holds."""
 
     format: Literal[1]
-    reads: list[Scope] | None = None  # None: too many to list
+    reads: tuple[Scope, ...] | None = None  # None: too many to list
     silent_since: float | None = None  # when another sidecar noticed
     stopped: bool = False
 
@@ -74,6 +78,7 @@ class Ask(Struct, kw_only=True, omit_defaults=True):
     every_scheme: bool = False  # for a lookup: all addresses of the records that it finds
     rules: list[Rule] = []
     revision: int = 0  # of the write that began a drain
+    ignore_silent: float | None = None  # the asker does not wait for those silent for longer
 
 
 class Answer(Struct, kw_only=True, omit_defaults=True):

@@ -17,8 +17,9 @@ from discoverd.errors import Error, Invalid
 from discoverd.fleet.answers import Answers
 from discoverd.fleet.continuity import Continuity, Marks
 from discoverd.fleet.gate import Gate
-from discoverd.fleet.layout import Answer, Ask, Layout, decode, put
+from discoverd.fleet.layout import MAX_ASKS, Answer, Ask, Layout, decode, put
 from discoverd.fleet.orders import Orders, SavedRules
+from discoverd.fleet.overview import Overview
 from discoverd.fleet.presence import Presence
 from discoverd.ingest.writer import Writer
 from discoverd.model import FRESH_FOR, KeyRange, Lost, Record
@@ -29,7 +30,6 @@ from discoverd.util.backoff import Backoff
 from discoverd.v1.replies import FleetStatus
 
 RUN_FILE, RULES_FILE, MARKS_FILE = "fleet-id", "fleet-rules", "fleet-marks"
-MAX_ASKS = 1000  # answered at one time; the others wait their turn
 
 log = structlog.get_logger()
 
@@ -52,6 +52,7 @@ class Member:
         # It outlasts a kill, so that the next run takes over from this one.
         self._run = store.load(RUN_FILE, str) or secrets.token_hex(8)
         self.presence = Presence(config.etcd, layout, self.name, self._run, continuity, clock)
+        self.overview = Overview(self.presence.key, layout, clock)
         self._answers = Answers(catalog, receipts)
         self._logged: set[str] = set()
         catalog.rulebook.set(self.orders.in_force(clock.unix()))
@@ -138,7 +139,7 @@ class Member:
             return
         while not self.presence.entry.serves(ask.keys):  # a reload may change that
             await asyncio.sleep(0.5)
-        key = self._layout.answers + record.key.removeprefix(self._layout.asks) + b"/"
+        key = self._layout.answers_to(record.key)
         since, backoff = self._catalog.versions.last, Backoff(0.01, 0.2)
         told, tell_at = None, self._clock.awake() + 0.3  # most waits are over by then
         while True:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from discoverd.config.rules import Rule, Scope
 from discoverd.errors import Error, Invalid, NotFound, quoted
 from discoverd.fleet import roster
-from discoverd.fleet.asker import Asker, Round
+from discoverd.fleet.asker import Asker
 from discoverd.fleet.layout import (
     FORGET_AFTER,
     MAX_RULE_BYTES,
@@ -24,6 +24,7 @@ from discoverd.fleet.layout import (
     unchanged,
     under,
 )
+from discoverd.fleet.tally import Round
 from discoverd.model import KeyRange
 
 QUICK = 2.0  # for questions that sidecars answer at once, so that a frozen one costs little

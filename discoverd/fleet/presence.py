@@ -53,7 +53,7 @@ class Presence:
         stems = {re.sub(r"[^\W_]+\Z", "", each.start.decode()) for each in roots}
         scopes = sorted({*map(Scope.of, services), *map(Scope, stems)})
         listable = "" not in stems and len(scopes) <= MAX_READS
-        self.entry = Entry(format=1, reads=scopes if listable else None)
+        self.entry = Entry(format=1, reads=tuple(scopes) if listable else None)
         self.key.set(b"", True, {self._entry_key: msgspec.json.encode(self.entry)})
 
     async def run(self) -> None:

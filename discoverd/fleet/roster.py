@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache, partial
+from typing import Any, Literal
 
 from discoverd.errors import Invalid
 from discoverd.fleet.layout import FORGET_AFTER, Entry, Layout, decode
@@ -17,6 +18,12 @@ class Sidecar:
     modified: int = 0
     runs: list[str] = field(default_factory=list)  # one for each live daemon of this name
 
+    @property
+    def state(self) -> Literal["running", "silent", "stopped", "duplicate"]:
+        if self.runs:
+            return "duplicate" if self.runs[1:] else "running"
+        return "stopped" if self.entry.stopped else "silent"
+
     def silent_for(self, unix: float) -> float:
         since = self.entry.silent_since
         return 0 if self.runs or since is None else max(0, unix - since)
@@ -25,18 +32,19 @@ class Sidecar:
         return self.silent_for(unix) > FORGET_AFTER
 
     def trouble(self, unix: float) -> str | None:
-        if len(self.runs) > 1:
-            return f"{len(self.runs)} running daemons have this name; give each its own"
-        if self.runs:
-            return None
-        if self.entry.stopped:
-            return "it has stopped, and counts for one window more"
         lasted = f" for {seconds:.0f} s" if (seconds := self.silent_for(unix)) >= 1 else ""
-        return f"it has been silent{lasted}; if it is gone for good, use `discoverd fleet forget`"
+        way = "if it is gone for good, use `discoverd fleet forget`"
+        return {
+            "running": None,
+            "duplicate": f"{len(self.runs)} running daemons have this name; give each its own",
+            "stopped": "it has stopped, and counts for one window more",
+            "silent": f"it has been silent{lasted}; {way}",
+        }[self.state]
 
 
 def read(layout: Layout, kvs: Iterable[Any]) -> dict[str, Sidecar]:
     sidecars: dict[str, Sidecar] = {}
+    entry = cache(partial(decode, kind=Entry))  # most are the same
     for kv in kvs:
         if kv.key.startswith(layout.alive):
             name, _, run = kv.key[len(layout.alive) :].decode(errors="replace").rpartition("/")
@@ -46,5 +54,5 @@ def read(layout: Layout, kvs: Iterable[Any]) -> dict[str, Sidecar]:
             sidecar = sidecars.setdefault(name, Sidecar(name))
             sidecar.created, sidecar.modified = kv.create_revision, kv.mod_revision
             with suppress(Invalid):
-                sidecar.entry = decode(kv.value, Entry)
+                sidecar.entry = entry(kv.value)
     return dict(sorted(sidecars.items()))

@@ -1,6 +1,6 @@
 """All that an output is given."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +15,7 @@ from discoverd.outputs.grpc_calls import Methods
 from discoverd.routing.router import Router
 from discoverd.state.store import Store
 from discoverd.util.tasks import Supervisor
+from discoverd.v1.incidents import Fleet
 
 # Entered before the services change, and left after.
 Reload = Callable[[Config], AbstractAsyncContextManager[None]]
@@ -31,6 +32,7 @@ class Context:
     store: Store
     supervisor: Supervisor
     descriptors: Descriptors
+    fleet: Callable[[], Awaitable[Fleet]] | None = None  # reads it from etcd
     # What each part offers to the others.
     reports: dict[str, Callable[[], Any]] = field(default_factory=dict)  # sections of /status
     grpc_services: dict[str, Methods] = field(default_factory=dict)

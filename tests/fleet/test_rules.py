@@ -197,6 +197,8 @@ def test_the_documented_roles_are_enough_and_less_is_unknown(
     command("fleet", "disable", "web", B, *login("Operator"))
     assert "permission denied" in command("fleet", "enable", "web", B, *login("Service"), code=1)
     assert daemon.addresses() == [A, C]
+    etcd.put("discoverd/orders/asks/a", '{"format":1,"kind":"drain","keys":{"prefix":"svc/web"}}')
+    assert len(until(lambda: daemon.get("/v1/fleet").json.get("drains"))) == 1
     own = "--prefix", "svc/web", "--address", "127.0.0.1:4", "--version", "1.0.0", "--linger", "0"
     reach = "--fleet", "discoverd/", "--etcd", etcd.address
     service = spawn(*daemon.command, "register", *own, *reach, *login("Service"))

@@ -12,13 +12,14 @@ from discoverd.outputs.context import Context
 from discoverd.outputs.http import (
     address_set,
     files,
+    fleet,
     inspection,
     metrics,
     prometheus,
     query,
     traefik,
 )
-from discoverd.v1 import replies
+from discoverd.v1 import incidents, replies
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -89,6 +90,13 @@ ROUTES = {
         "Whether an address has drained from every consumer",
         replies.Receipt,
         ("address", "key"),
+    ),
+    "/v1/fleet": Route(
+        fleet.fleet,
+        "getFleet",
+        "The fleet's sidecars, and who holds up each open drain",
+        incidents.Fleet,
+        needs_set=True,
     ),
     "/v1/traefik": Route(
         traefik.traefik,
