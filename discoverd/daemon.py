@@ -32,6 +32,7 @@ from discoverd.outputs.http import server as http
 from discoverd.outputs.xds import service as xds
 from discoverd.routing.router import Router
 from discoverd.state import folder, warm_start
+from discoverd.state.saver import Saver
 from discoverd.state.store import Store
 from discoverd.util import tasks
 from discoverd.util.clock import Clock
@@ -85,7 +86,7 @@ class _Daemon:
                 self._remembered = Remembered(found=self._remembered.found)
         sink = self._member.gate if self._member else self._writer
         self._mirror = mirror = Mirror(config.etcd, sink, clock, state.cluster)
-        self._saver = warm_start.Saver(store, config, catalog, lambda: mirror.settled_cluster)
+        self._saver = Saver(store, config, catalog, lambda: mirror.settled_cluster)
         self._context = Context(
             config=config,
             folder=sources.folder,
@@ -140,7 +141,7 @@ class _Daemon:
             )
             notify("STOPPING=1")
             with suppress(TimeoutError):
-                await tasks.within(LAST_SAVE, self._saver.save())
+                await tasks.within(LAST_SAVE, self._saver.save(ages=True))
             with suppress(TimeoutError):
                 if self._member:
                     await tasks.within(

@@ -9,7 +9,7 @@ from discoverd.catalog.freshness import Source
 from discoverd.catalog.hints import Hints
 from discoverd.catalog.lost_leases import Claims
 from discoverd.catalog.pattern import Pattern
-from discoverd.catalog.roster import Found, Remembered, Roster, Steps
+from discoverd.catalog.roster import Remembered, Roster, Steps
 from discoverd.catalog.service import Cause, Gone, Service, Shared, Update
 from discoverd.catalog.view import View
 from discoverd.catalog.views import Views
@@ -97,17 +97,6 @@ class Catalog:
             for each in self.services.values()
             if not each.follows_events
         }
-
-    def remember(self) -> Remembered:
-        roster = self.roster
-        return Remembered(
-            {name: saved for name, each in self.services.items() if (saved := each.save())},
-            {name: saved for name, each in roster.patterns.items() if (saved := each.save())},
-            {
-                s.name: Found(p.name, segment, roster.idle_for(s))
-                for s, (p, segment) in roster.origins.items()
-            },
-        )
 
     # Settings
 

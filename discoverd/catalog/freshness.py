@@ -36,7 +36,7 @@ class Saved(Struct):
     revision: int
     etcd_revision: int
     cluster: int
-    proved_at: float  # by `Clock.now` here, Unix time on disk; the later times too
+    proved_at: float  # by `Clock.now`; the later times too
     hold_until: float
     lost: dict[bytes, float] = {}  # the keys held for a lost lease, and until when
     recent: list[tuple[Record, float]] = []  # those that may yet be, and when they left

@@ -118,13 +118,18 @@ class Service:
     def drop_view(self, filter_: Filter) -> None:
         self.narrowed.pop(filter_).close()
 
-    def save(self) -> Saved | None:
+    @property
+    def is_dormant(self) -> bool:
+        """Its records are an earlier run's, and not in its table yet."""
+        return self._saved is not None
+
+    def save(self, records: bool = True) -> Saved | None:
         """What the next run may start from."""
         known = self.freshness
         if self._saved or known.proved_at is None:
             return self._saved
         return Saved(
-            list(self.table.records.values()),
+            list(self.table.records.values()) if records else [],
             self.synced_revision,
             known.etcd_revision,
             known.cluster,

@@ -1,8 +1,11 @@
 """Reads secrets, and writes files so that a crash leaves the old content or the new."""
 
+import errno
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from discoverd.errors import Invalid
 
@@ -33,7 +36,9 @@ def read_secret(path: Path) -> str:
     raise Invalid(f"{path} is empty")
 
 
-def replace(path: Path, *parts: bytes, mode: int, owner: tuple[int, int] = (-1, -1)) -> None:
+@contextmanager
+def replacing(path: Path, mode: int, owner: tuple[int, int] = (-1, -1)) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` if the block succeeds."""
     # A fixed name, so that crashes leave one stray file at most; hidden from `include *.conf`.
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
@@ -43,9 +48,30 @@ def replace(path: Path, *parts: bytes, mode: int, owner: tuple[int, int] = (-1, 
                 with suppress(PermissionError):  # only root may give a file away
                     os.fchown(file.fileno(), user, group)
             os.fchmod(file.fileno(), mode)
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
+            yield file
+            sync(file)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace(path: Path, *parts: bytes, mode: int, owner: tuple[int, int] = (-1, -1)) -> None:
+    with replacing(path, mode, owner) as file:
+        file.writelines(parts)
+
+
+def sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Until then, a power loss can undo a rename or a delete."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems have no such call
+            raise
+    finally:
+        os.close(descriptor)

@@ -3,15 +3,15 @@
 import shutil
 import sys
 from pathlib import Path
-from time import time
 
 import pytest
 
 from discoverd.model import Record
 from discoverd.outputs.hooks.ledger import Ledger
+from discoverd.state import warm_start
 from discoverd.state.folder import claimed
+from discoverd.state.layout import State
 from discoverd.state.store import Store
-from discoverd.state.warm_start import State
 from tests.support.daemon import WEB
 from tests.support.etcd import session
 from tests.support.system import ROOT, free_address, settles, until
@@ -36,8 +36,9 @@ def stopped(etcd, serve):
 
 
 async def edit_state(daemon, change):
+    """It is written back in format 1."""
     store = Store(daemon.state_file.parent)
-    change(state := store.load("records", State))
+    change(state := warm_start.read(store))
     await store.save("records", state)
 
 
@@ -63,8 +64,8 @@ async def test_unusable_state_gives_way_to_the_fallback(stopped, flaw):
     elif flaw == "endpoints":
         stopped.endpoints = free_address()
     elif flaw in ("old", "future"):
-        when = time() + (-3601 if flaw == "old" else 3600)
-        await edit_state(stopped, lambda s: setattr(s.services["web"][1], "proved_at", when))
+        shift = -3601 if flaw == "old" else 3600
+        await edit_state(stopped, lambda state: setattr(state, "epoch", state.epoch + shift))
     else:
         stopped.state_file.write_bytes(
             data[:-9] if flaw == "cut short" else data.replace(b"127.0.0.2:1", b"127.0.0.4:1")
@@ -162,3 +163,9 @@ def test_a_daemon_starts_from_the_sample_of_format_1(serve, tmp_path):
     daemon.state_file.parent.mkdir(parents=True)
     shutil.copy(ROOT / "tests/data/state-1/records", daemon.state_file)
     assert (daemon.start().addresses(), daemon.set()["stale"]) == (["127.0.0.1:8001"], True)
+    assert daemon.stop() == 0
+    assert daemon.state_file.read_bytes().startswith(b"discoverd-state 2 ")
+    migrated = warm_start.read(Store(daemon.state_file.parent))
+    (_, old), (_, new) = sample.services["web"], migrated.services["web"]
+    assert (new.records, new.revision, new.cluster) == (old.records, old.revision, old.cluster)
+    assert new.proved_at + migrated.epoch == pytest.approx(old.proved_at, abs=0.5)

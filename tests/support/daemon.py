@@ -11,6 +11,8 @@ from types import SimpleNamespace
 
 import grpc
 
+from discoverd.state import warm_start
+from discoverd.state.store import Store
 from discoverd.v1 import discovery_pb2 as wire
 from discoverd.v1.methods import GET, WATCH
 from tests.support.system import DISCOVERD, Child, accepts, free_address, until
@@ -123,7 +125,10 @@ class Daemon:
         return self.folder / "state" / self.http.replace(":", "%3A") / "records"
 
     def saved(self, text):
-        return text.encode() in self.state_file.read_bytes()
+        """Whether a saved record has this text in its key or value."""
+        state = warm_start.read(Store(self.state_file.parent))
+        services = state.services.values() if state else ()
+        return any(text.encode() in r.key + r.value for _, each in services for r in each.records)
 
     def logged(self, event):
         lines = (json.loads(line) for line in self.log.split("\n")[:-1])

@@ -17,10 +17,10 @@ HOUR = 3600
 
 
 class Rig:
-    def __init__(self, clock=None, remembered=None, prefix="s/{service}/", limit=100):
-        self.catalog, self.stored, self.revision = Catalog(clock or FakeClock()), {}, 1
+    def __init__(self, prefix="s/{service}/", limit=100):
+        self.catalog, self.stored, self.revision = Catalog(FakeClock()), {}, 1
         config = Config(patterns={"p": PatternConfig(prefix=prefix)}, limits=Limits(services=limit))
-        finish(self.catalog.configure(config, remembered or Remembered()))
+        finish(self.catalog.configure(config, Remembered()))
         self.list()
 
     def list(self):
@@ -75,18 +75,6 @@ def test_an_empty_service_is_forgotten_a_day_after_its_last_key_or_reader():
     assert rig.keys().keys() == {"read", "kept"}
     rig.wait(23 * HOUR)
     assert rig.keys().keys() == {"kept"}
-
-
-def test_a_restart_does_not_shorten_the_day():
-    rig = Rig()
-    rig.write("web/1")
-    rig.write("web/1", False)
-    rig.wait(12 * HOUR)
-    rig = Rig(rig.catalog.clock, rig.catalog.remember())
-    rig.wait(11 * HOUR)
-    assert rig.keys() == {"web": []}
-    rig.wait(2 * HOUR)
-    assert rig.keys() == {}
 
 
 def test_a_name_is_absent_only_if_a_fresh_list_lacks_it():
