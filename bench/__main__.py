@@ -8,7 +8,7 @@ from discoverd.util import process
 
 process.tame_grpc()
 
-from bench import balancers, churn, fleet, footprint, latency, throughput, wide  # noqa: E402
+from bench import balancers, churn, client, fleet, footprint, latency, throughput, wide  # noqa: E402
 from bench.rig import LOAD_CORE, Rig, table  # noqa: E402
 
 TABLES = [
@@ -17,7 +17,7 @@ TABLES = [
         [throughput.polling, latency.one, latency.many, throughput.dns_srv, throughput.grpc_get],
     ),
     (None, [footprint.large, footprint.idle, churn.churn]),
-    (["Work", "Set of 100", "Set of 100,000"], [wide.by_size]),
+    (["Work", "Set of 100", "Set of 100,000"], [wide.by_size, client.client]),
     (["Work", "Result"], [wide.shapes, wide.formats, wide.stalls, wide.commands, wide.million]),
     (["Program", "Median", "Worst"], [balancers.balancers]),
     (["Work", "Result"], [fleet.fleet, fleet.grpc_proxy]),

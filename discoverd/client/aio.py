@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack
 
 import grpc
 
+from discoverd.client.assembler import Assembler, whole
 from discoverd.client.calls import (
     CLOSED,
     DEFAULT_TARGET,
@@ -18,7 +19,7 @@ from discoverd.client.calls import (
     translate,
 )
 from discoverd.client.local import LocalView
-from discoverd.client.values import AddressSet, Assembler, whole
+from discoverd.client.values import AddressSet
 from discoverd.errors import Unavailable
 from discoverd.util import tasks
 

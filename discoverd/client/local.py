@@ -2,11 +2,10 @@
 
 import os
 import random
-from dataclasses import replace
 from itertools import count
 from weakref import WeakSet
 
-from discoverd.client.values import AddressSet
+from discoverd.client.values import AddressSet, marked_stale
 from discoverd.errors import Error
 
 
@@ -25,14 +24,12 @@ class LocalView:
     def pick(self) -> str:
         """The next ready address, in turn, and each as often as its share says."""
         rotation = self.current._rotation
-        if rotation.ends:
-            return rotation.weighted(next(self._turns))
-        if not (addresses := rotation.plain):
+        if not rotation.length:
             raise NoInstances(f"{self.current.service} has no ready instance")
-        return addresses[next(self._turns) % len(addresses)]
+        return rotation.at(next(self._turns))
 
     def mark_stale(self) -> None:
-        self.current = replace(self.current, stale=True)
+        self.current = marked_stale(self.current)
 
     def _start_anywhere(self) -> None:
         self._turns = count(random.randrange(1 << 16))  # or every process starts on one address

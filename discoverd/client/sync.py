@@ -9,6 +9,7 @@ from typing import Self, Unpack
 
 import grpc
 
+from discoverd.client.assembler import Assembler, whole
 from discoverd.client.calls import (
     DEFAULT_TARGET,
     Calls,
@@ -20,7 +21,7 @@ from discoverd.client.calls import (
 )
 from discoverd.client.follower import Follower, View
 from discoverd.client.link import Link
-from discoverd.client.values import AddressSet, Assembler, whole
+from discoverd.client.values import AddressSet
 from discoverd.errors import Unavailable
 
 

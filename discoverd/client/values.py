@@ -1,13 +1,20 @@
-"""The client's values, and how a watch's messages add up to them."""
+"""The client's values."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from discoverd.client.rotation import Rotation
-from discoverd.v1 import discovery_pb2 as wire
+from discoverd.client.bag import Pages
+from discoverd.client.rotation import ReadyAddresses, Rotation
+from discoverd.util.weights import Group, Shares, group_of
 
-_DEFAULT_WEIGHT = 100
+T = TypeVar("T")
+
+DEFAULT_WEIGHT = 100
 
 
 class Instance(NamedTuple):
@@ -19,7 +26,7 @@ class Instance(NamedTuple):
     labels: Mapping[str, str]
     held: bool
     record: str
-    weight: int = _DEFAULT_WEIGHT
+    weight: int = DEFAULT_WEIGHT
     priority: int = 0
     canary: bool = False  # its version is in the range of the set's canary
 
@@ -27,6 +34,19 @@ class Instance(NamedTuple):
 class Canary(NamedTuple):
     version: str
     percent: float
+
+
+class _Lazy(Generic[T]):
+    """Like `cached_property`, which on Python 3.11 takes a lock that a fork can leave held."""
+
+    def __init__(self, build: Callable[[Any], T]) -> None:
+        self._build = build
+
+    def __get__(self, owner: object, _type: object) -> T:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        value: T = vars(owner).setdefault(self._build.__name__, self._build(owner))
+        return value
 
 
 @dataclass(frozen=True)
@@ -38,79 +58,50 @@ class AddressSet:
     stale: bool  # etcd, or the daemon itself, is out of reach
     age_seconds: float | None  # on arrival, of a set that the daemon called stale
     fallback: bool
-    instances: tuple[Instance, ...]
+    instances: tuple[Instance, ...]  # in key order
     canary: Canary | None = None
-    addresses: tuple[str, ...] = field(init=False, repr=False)  # as plain `/addresses` has them
-    _rotation: Rotation = field(init=False, repr=False, compare=False)
 
-    def __post_init__(self) -> None:
-        # Not a `cached_property`: on Python 3.11 that takes a lock, which a fork can leave held.
-        ready = [i for i in self.instances if i.state == "ready"]
-        percent = self.canary.percent if self.canary else None
-        rotation = Rotation(ready, percent)
-        object.__setattr__(self, "_rotation", rotation)
-        object.__setattr__(self, "addresses", rotation.plain)
+    @_Lazy
+    def addresses(self) -> tuple[str, ...]:
+        """The ready ones, as plain `/addresses` has them."""
+        members = [each for each in self.instances if each.state == "ready"]
+        if len(set(map(group_of, members))) <= 1:  # the usual case, at half the cost
+            return tuple(dict.fromkeys([each.address for each in members]))
+        ready: dict[str, Group] = {}
+        for each in members:
+            ready.setdefault(each.address, group_of(each))
+        shares = Shares(Counter(ready.values()), self._percent)
+        return tuple(ready if shares.lists_all else shares.plain(ready.items()))
 
-
-class Assembler:
-    """Joins parts and deltas into whole sets. No I/O."""
-
-    def __init__(self) -> None:
-        self._instances: dict[str, Instance] = {}
-        self._last: AddressSet | None = None
+    @_Lazy
+    def _rotation(self) -> Rotation:
+        return ReadyAddresses(self.instances).rotation(self._percent)
 
     @property
-    def started(self) -> bool:
-        return self._last is not None
-
-    def add(self, part: wire.AddressSet) -> None:
-        if not part.delta:
-            self._instances = {}
-        for key in part.removed:
-            self._instances.pop(key, None)
-        for i in part.instances:
-            self._instances[i.key] = Instance(
-                i.key,
-                i.address,
-                i.id,
-                i.version,
-                i.state,
-                dict(i.labels),
-                i.held,
-                i.record,
-                i.weight if i.HasField("weight") else _DEFAULT_WEIGHT,
-                i.priority,
-                i.canary,
-            )
-
-    def finish(self, head: wire.AddressSet) -> AddressSet:
-        self._last = AddressSet(
-            head.service,
-            head.version,
-            head.digest,
-            head.revision,
-            head.stale,
-            head.age_seconds if head.HasField("age_seconds") else None,
-            head.fallback,
-            tuple(map(self._instances.__getitem__, sorted(self._instances))),
-            Canary(head.canary.version, head.canary.percent) if head.HasField("canary") else None,
-        )
-        return self._last
-
-    def receive(self, response: wire.WatchResponse) -> AddressSet | None:
-        for part in response.sets:
-            self.add(part)
-        return None if response.more or not response.sets else self.finish(response.sets[-1])
-
-    def lose(self) -> AddressSet | None:
-        """The daemon is away. Return the last set marked stale, unless it was already."""
-        if self._last is None or self._last.stale:
-            return None
-        self._last = replace(self._last, stale=True)
-        return self._last
+    def _percent(self) -> float | None:
+        return self.canary.percent if self.canary else None
 
 
-def whole(message: wire.AddressSet) -> AddressSet:
-    assembler = Assembler()
-    assembler.add(message)
-    return assembler.finish(message)
+def with_members(head: AddressSet, pages: Pages[Instance], ready: ReadyAddresses) -> AddressSet:
+    """A set like `head`, whose `instances` are made from the pages only if someone reads them."""
+    result = _changed(head, _pages=pages, _rotation=ready.rotation(head._percent))
+    del vars(result)["instances"]
+    return result
+
+
+def instances(unsorted: AddressSet) -> tuple[Instance, ...]:
+    return tuple(sorted(chain.from_iterable(vars(unsorted)["_pages"]), key=attrgetter("key")))
+
+
+# Set in the class's body, it would be taken for the field's default.
+AddressSet.instances = _Lazy(instances)  # type: ignore[assignment]
+
+
+def marked_stale(current: AddressSet) -> AddressSet:
+    return _changed(current, stale=True)
+
+
+def _changed(original: AddressSet, **attributes: object) -> AddressSet:
+    """Unlike `dataclasses.replace`, it builds nothing that is lazy, and keeps what is built."""
+    vars(result := copy(original)).update(attributes)
+    return result

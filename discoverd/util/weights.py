@@ -78,4 +78,5 @@ class Shares:
 
 
 def _scaled(weights: Weights, factor: Fraction | float) -> Weights:
-    return {group: max(1, round(weight * factor)) for group, weight in weights.items()}
+    up, down = factor.as_integer_ratio()  # many times quicker than multiplying by a `Fraction`
+    return {group: round(weight * up / down) or 1 for group, weight in weights.items()}

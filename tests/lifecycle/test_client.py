@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from discoverd.client import AsyncClient, Client, Invalid, NoInstances, NotFound, Unavailable
-from discoverd.client.values import Assembler
+from discoverd.client.assembler import Assembler
 from tests.support.etcd import session
 from tests.support.system import free_address, settles, until
 
