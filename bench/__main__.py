@@ -8,13 +8,20 @@ from discoverd.util import process
 
 process.tame_grpc()
 
-from bench import balancers, churn, client, fleet, footprint, latency, throughput, wide  # noqa: E402
+from bench import balancers, churn, client, fleet, footprint, latency, lookups, throughput, wide  # noqa: E402
 from bench.rig import LOAD_CORE, Rig, table  # noqa: E402
 
 TABLES = [
     (
         ["Work", "discoverd", "Peer", "Ratio", "Target", "Also measured"],
-        [throughput.polling, latency.one, latency.many, throughput.dns_srv, throughput.grpc_get],
+        [
+            throughput.polling,
+            latency.one,
+            latency.many,
+            lookups.dns_srv,
+            lookups.dns_wide,
+            throughput.grpc_get,
+        ],
     ),
     (None, [footprint.large, footprint.idle, churn.churn]),
     (["Work", "Set of 100", "Set of 100,000"], [wide.by_size, client.client]),

@@ -56,13 +56,14 @@ def _register(name, n, salt=0):
     return {"Service": {"Verb": "set", "Node": f"n{n}", "Service": service}}
 
 
-def coredns(rig, etcd, size):
-    """Serves `s.skydns.local` from etcd, with its cache on."""
-    for n in range(size):
-        each = instance(n)
-        etcd.put(
-            f"/skydns/local/skydns/s/{n}", json.dumps({"host": each["host"], "port": each["port"]})
-        )
+def coredns(rig, etcd, sizes):
+    """Serves `NAME.skydns.local` from etcd, with its cache on."""
+    values = [
+        json.dumps({name: instance(n)[name] for name in ("host", "port")})
+        for n in range(max(sizes.values()))
+    ]
+    keys = [(name, n) for name, size in sizes.items() for n in range(size)]
+    etcd.load({f"/skydns/local/skydns/{name}/{n}": values[n] for name, n in keys})
     port = free_port()
     plugins = f"bind 127.0.0.1\ncache\netcd {{\nendpoint http://{etcd.address}\n}}"
     (rig.folder / "Corefile").write_text(f"skydns.local:{port} {{\n{plugins}\n}}\n")

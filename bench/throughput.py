@@ -1,4 +1,4 @@
-"""Requests per CPU-second of the server, under wrk, h2load and dnsperf."""
+"""Requests per CPU-second of the server, under wrk and h2load."""
 
 import re
 import sys
@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-import dns.message
-import dns.query
 from aetcd import rpc
 
 from bench import peers
@@ -15,7 +13,7 @@ from bench.rig import RUNS, cpu, fill
 from discoverd.v1.discovery_pb2 import Selector
 from discoverd.v1.methods import GET
 from tests.support.daemon import fetch
-from tests.support.system import accepts, free_address, free_port, program, run, until
+from tests.support.system import accepts, free_address, program, run, until
 
 SECONDS = 2
 SIZES = {"s10": 10, "s100": 100, "s1000": 1000}
@@ -51,14 +49,6 @@ def h2load(body, address, method, request, reply_bytes):
     return done
 
 
-def dnsperf(queries, port, name):
-    reply = dns.query.udp(dns.message.make_query(name, "SRV", payload=4096), "127.0.0.1", 5, port)
-    assert len(reply.answer[0]) == 10, reply
-    queries.write_text(f"{name} SRV\n")
-    options = "-s", "127.0.0.1", "-p", port, "-d", queries, "-l", SECONDS, "-e", "-q", 64
-    return int(re.search(r"NOERROR (\d+) \(100", run(program("dnsperf"), *options).stdout)[1])
-
-
 def polling(rig):
     etcd, consul = rig.etcd(), peers.Consul(rig)
     fill(etcd, SIZES), consul.fill(SIZES)
@@ -76,23 +66,6 @@ def polling(rig):
             *(f"Poll a set of {size:,}", f"{mine:,.0f}/s", f"Consul {peer:,.0f}/s"),
             *(f"{mine / peer:.1f}x", f"{target}x", f"nginx, same bytes: {limit:,.0f}/s"),
         )
-
-
-def dns_srv(rig):
-    etcd, consul, port = rig.etcd(), peers.Consul(rig), free_port()
-    fill(etcd, {"s": 10}), consul.fill({"s": 10})
-    daemon = rig.daemon(etcd.address, ["s"], flags=["--dns", f"127.0.0.1:{port}"])
-    coredns, coredns_port = peers.coredns(rig, etcd, 10)
-    ask = partial(dnsperf, rig.folder / "queries")
-    mine, peer, other = rates(
-        (daemon.child, partial(ask, port, "_s._tcp.discoverd.")),
-        (coredns, partial(ask, coredns_port, "s.skydns.local.")),
-        (consul.child, partial(ask, consul.dns, "s.service.consul.")),
-    )
-    yield (
-        *("DNS SRV, set of 10", f"{mine:,.0f}/s", f"cached CoreDNS {peer:,.0f}/s"),
-        *(f"{mine / peer:.1f}x", "2x", f"Consul {other:,.0f}/s"),
-    )
 
 
 def grpc_get(rig):

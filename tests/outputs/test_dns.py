@@ -1,6 +1,7 @@
 import random
 import socket
 
+import dns.edns
 import dns.flags
 import dns.message
 import dns.query
@@ -97,6 +98,44 @@ def test_unknown_empty_and_absent_differ(etcd, serve_dns, ask):
     outside = ask("example.com.")
     assert (outside.rcode(), outside.flags & dns.flags.RA) == (rcode.REFUSED, 0)
     assert ask(SRV, use_edns=1).rcode() == rcode.BADVERS
+
+
+@pytest.mark.parametrize("tcp", [False, True])
+def test_each_reply_spells_the_name_as_its_query_did(etcd, serve_dns, ask, tcp):
+    etcd.put("svc/web/1", session("127.0.0.2:80"))
+    serve_dns()
+    noise = random.Random(1)
+    for name, kind, records in [(SRV, "SRV", 1), ("wbe.discoverd.", "A", 0), ("a.test.", "A", 0)]:
+        for size in (8, 8, 24):
+            spelt = "".join(noise.choice([letter, letter.upper()]) for letter in name)
+            cookie = dns.edns.GenericOption(dns.edns.COOKIE, noise.randbytes(size))
+            reply = ask(spelt, kind, tcp, options=[cookie])
+            names = [rrset.name.to_text() for rrset in reply.question + reply.answer]
+            assert names == [spelt] * (1 + records)
+    # These two differ as "A" and "a" do.
+    assert [ask(SRV, kind, tcp).question[0].rdtype for kind in (65, 97)] == [65, 97]
+    assert ask("a\\000B.discoverd.", "A", tcp).question[0].name.labels[0] == b"a\0B"
+
+
+def test_a_name_exists_for_as_long_as_a_service_is_at_or_below_it(serve_dns, ask):
+    daemon = serve_dns()
+    names = "user.rpc", "rpc", "rpc._tcp", "_tcp.user.rpc"
+
+    def codes():
+        return {ask(f"{name}.discoverd.").rcode() for name in names}
+
+    assert codes() == {rcode.NXDOMAIN}
+    daemon.reload(WEB + '[services."User.Rpc"]\nprefix = "u"')
+    settles(codes, {rcode.NOERROR})
+    daemon.reload(WEB)
+    assert codes() == {rcode.NXDOMAIN}
+
+
+def test_a_name_that_a_pattern_may_find_is_not_denied_without_etcd(etcd, serve_dns, ask):
+    serve_dns('[patterns.all]\nprefix = "svc/{service}/"')
+    settles(lambda: ask(SRV, "SRV").rcode(), rcode.NXDOMAIN)
+    etcd.kill()
+    settles(lambda: ask(SRV, "SRV").rcode(), rcode.SERVFAIL)
 
 
 def test_large_answers_are_truncated_to_fit_and_rotate(etcd, serve_dns, ask):

@@ -2,29 +2,27 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from itertools import cycle
 from typing import Any
 
-import dns.exception
-import dns.message
 import structlog
-from dns import flags, opcode, rcode, rdatatype
+from dns import flags, rcode, rdatatype
 
-from discoverd.catalog.service import Update
+from discoverd.catalog.service import Cause, Update
 from discoverd.catalog.view import View
 from discoverd.outputs import listeners
 from discoverd.outputs.context import Context
 from discoverd.outputs.descriptors import close_oldest
-from discoverd.outputs.dns.askers import Askers, Note
+from discoverd.outputs.dns.askers import Askers
+from discoverd.outputs.dns.cache import ReplyCache
+from discoverd.outputs.dns.query import HEADER, Unreadable, read
 from discoverd.outputs.dns.udp import Receive, Send, receiver_and_sender
 from discoverd.outputs.dns.wire import Answer, Replies, bare_reply
 from discoverd.outputs.dns.zone import Zone
 from discoverd.util.tcp import listen
 from discoverd.v1.replies import DnsStatus
 
-CACHE_BYTES = 8 << 20
 CACHE_LIFE = 600.0
 MAX_QUERY = 1232  # real queries stay under 400 bytes
 MAX_BUSY = 2000  # datagrams being worked on; past this they are dropped
@@ -42,31 +40,27 @@ class _Server:
         self._connections: dict[asyncio.WriteTransport, None] = {}  # the longest idle first
         self._zone = Zone(context)
         self.askers = Askers(context.consumers.pollers)
-        # By transport, then by the query without its id.
-        self._cached: tuple[dict[bytes, tuple[Iterator[bytes], Note]], ...] = ({}, {})
-        self._keys: dict[View, list[tuple[bool, bytes]]] = {}
-        self._cached_bytes = 0
+        self._cache = ReplyCache(self.askers)
         self._left_out: dict[View, int] = {}
         context.reports["dns"] = self._status
         context.catalog.listen(self._updated)
-        context.router.listen(self._invalidate)
+        context.router.listen(self._cache.drop)
         context.descriptors.watch("dns", lambda: list(self._connections))
 
     def _status(self) -> DnsStatus:
         return DnsStatus({view.service.name: count for view, count in self._left_out.items()})
 
     def on_datagrams(self, receive: Receive, send: Send) -> None:
-        cached = self._cached[False].get
+        cached = self._cache.reply
         with suppress(OSError):  # most often: no more to read
             for _ in range(BURST):
                 packet, peer = receive(MAX_QUERY)
-                if known := cached(packet[2:]):
-                    replies, note = known
-                    note(peer)
-                    send(packet[:2] + next(replies), peer)
+                if reply := cached(packet, peer, False):
+                    send(reply, peer)
                 elif self._busy < MAX_BUSY:
                     self._busy += 1
                     self._supervisor.spawn(self._on_datagram(send, packet, peer))
+                    return  # the next ones may ask the same, and will then find it cached
 
     async def _on_datagram(self, send: Send, packet: bytes, peer: Any) -> None:
         if reply := await self._reply(packet, peer, tcp=False):
@@ -100,66 +94,54 @@ class _Server:
         self._connections.pop(writer.transport, None)
 
     async def _reply(self, packet: bytes, peer: Any, tcp: bool) -> bytes | None:
-        if known := self._cached[tcp].get(packet[2:]):
-            replies, note = known
-            note(peer)
-            return packet[:2] + next(replies)
+        if reply := self._cache.reply(packet, peer, tcp):
+            return reply
         # Answering an answer could start a loop between two servers.
-        if len(packet) < 12 or int.from_bytes(packet[2:4]) & flags.QR:
+        if len(packet) < HEADER or int.from_bytes(packet[2:4]) & flags.QR:
             return None
         try:
             return await self._answer(packet, peer, tcp)
+        except Unreadable as error:
+            return bare_reply(packet, error.code)
         except Exception:  # anyone can send a packet, so none may end the daemon
             log.exception("DNS query failed")
             return bare_reply(packet, rcode.SERVFAIL)
 
     async def _answer(self, packet: bytes, peer: Any, tcp: bool) -> bytes:
-        try:
-            query = dns.message.from_wire(packet)
-        except (dns.exception.DNSException, ValueError):
-            return bare_reply(packet, rcode.FORMERR)
-        if query.opcode() != opcode.QUERY:
-            return bare_reply(packet, rcode.NOTIMP)
-        if len(query.question) != 1:
-            return bare_reply(packet, rcode.FORMERR)
+        query, spelling, key = read(packet)
         if query.edns > 0:
             answer, view = Answer(rcode.BADVERS), None
         else:
-            asked = query.question[0]
-            answer, view = await self._zone.answer(asked.name, asked.rdtype, asked.rdclass)
+            answer, view = await self._zone.answer(query.name, query.kind, query.klass)
         replies = Replies(query, answer, tcp)
-        endless = cycle(replies)
-        if view is not None and tcp and replies.left_out:
+        if view and tcp and replies.left_out:
             self._left_out[view] = replies.left_out
-        if view is not None:
-            self._cached_bytes += replies.bytes + 1000
-            if self._cached_bytes > CACHE_BYTES:
-                self._clear()
-            (note := self.askers.of(view, rdatatype.to_text(query.question[0].rdtype)))(peer)
-            self._cached[tcp][packet[2:]] = endless, note
-            self._keys.setdefault(view, []).append((tcp, packet[2:]))
-        return packet[:2] + next(endless)
+        self._cache.make_room()
+        note = self.askers.of(view, rdatatype.to_text(query.kind)) if view else _no_note
+        note(peer)
+        if not (reply := next(turns := iter(replies), None)):
+            return await self._answer(packet, peer, tcp)  # it has ceased to hold just now
+        if key and answer.code != rcode.SERVFAIL:
+            self._cache.put(key, tcp, view, (turns, note), replies.bytes)
+        return b"".join((packet[:2], reply[0], spelling, reply[1]))
 
     async def run(self) -> None:
         """Only a query that misses the cache shows that someone still names its service."""
         while True:
             await asyncio.sleep(CACHE_LIFE)
-            self._clear()
-
-    def _clear(self) -> None:
-        self._cached_bytes = 0
-        for each in list(self._keys):
-            self._invalidate(each)
+            self._cache.clear()
 
     def _updated(self, update: Update) -> None:
+        if update.cause in (Cause.ADDED, Cause.REMOVED):
+            self._zone.came_or_went(update.service.name)
+            self._cache.drop(None)
         if update.service.whole in update.views:
-            self._invalidate(update.service.whole)
+            self._cache.drop(update.service.whole)
             self._left_out.pop(update.service.whole, None)
 
-    def _invalidate(self, view: View) -> None:
-        self.askers.end(view)
-        for tcp, key in self._keys.pop(view, ()):
-            self._cached[tcp].pop(key, None)
+
+def _no_note(_peer: object) -> None:
+    """An answer that tells of no set concerns no receipt."""
 
 
 @asynccontextmanager

@@ -7,16 +7,22 @@ records in a new order, and it would encode them all again.
 import random
 import struct
 from collections.abc import Callable, Iterator
+from itertools import cycle, takewhile
 from typing import NamedTuple
 
 from dns import flags, rcode, rdataclass, rdatatype
-from dns.message import Message
+
+from discoverd.outputs.dns.query import HEADER, Query
 
 TTL = 1
 TCP_SIZE = 65535
 MAX_UDP_SIZE = 65000  # loopback carries this much, and clients ask for what their path allows
 ROTATION_BYTES = 128 << 10  # the orders of one answer are kept, up to this much
+_REPLY_OVERHEAD = 150  # bytes of Python's objects
 QUESTION = b"\xc0\x0c"  # a compression pointer to the name in the question
+
+# What comes between the id and the name, and what follows the name. The asker supplies those two.
+Reply = tuple[bytes, bytes]
 
 
 class Entry(NamedTuple):
@@ -34,6 +40,8 @@ class Answer(NamedTuple):
     authority: bytes = b""
     # Where a reply that cannot carry every entry starts, from 0 to 1. None: anywhere, in turn.
     anchor: float | None = None
+    # For an answer that time alone can make wrong. It is asked before each reply.
+    holds: Callable[[], bool] | None = None
 
 
 def record(owner: bytes, kind: rdatatype.RdataType, data: bytes) -> bytes:
@@ -47,23 +55,21 @@ def bare_reply(packet: bytes, code: rcode.Rcode) -> bytes:
 
 
 class Replies:
-    """The replies to one query, without their id: the same answer, each starting elsewhere."""
+    """The replies to one query: the same answer, each starting elsewhere."""
 
-    def __init__(self, query: Message, answer: Answer, tcp: bool) -> None:
-        asked = query.question[0]
-        self._question = (asked.name.to_wire() or b"") + struct.pack(
-            "!HH", asked.rdtype, asked.rdclass
-        )
+    def __init__(self, query: Query, answer: Answer, tcp: bool) -> None:
+        self._after_name = struct.pack("!BHH", 0, query.kind, query.klass)
         self._answer = answer
-        self._flags = flags.QR | (query.flags & (flags.RD | flags.CD)) | (answer.code & 0xF)
+        self._flags = int(flags.QR | (query.flags & (flags.RD | flags.CD)) | (answer.code & 0xF))
         if answer.code in (rcode.NOERROR, rcode.NXDOMAIN):
-            self._flags |= flags.AA
+            self._flags |= flags.AA.value
         self._opt = b""
         if query.edns >= 0:
-            code, dnssec_ok = answer.code >> 4, query.ednsflags & flags.DO  # RFC 3225 echoes it
+            code, dnssec_ok = answer.code >> 4, query.dnssec_ok  # RFC 3225 echoes it
             self._opt = struct.pack("!BHHBBHH", 0, rdatatype.OPT, 4096, code, 0, dnssec_ok, 0)
         limit = TCP_SIZE if tcp else min(max(query.payload if self._opt else 0, 512), MAX_UDP_SIZE)
-        fixed = 12 + len(self._question) + len(answer.authority) + len(self._opt)
+        question = sum(len(label) + 1 for label in query.name.labels) + 4
+        fixed = HEADER + question + len(answer.authority) + len(self._opt)
         self._room = limit - fixed
         size = min(limit, fixed + answer.size * sum(map(len, answer.entry(0))))
         self._count = max(1, min(answer.size, ROTATION_BYTES // size))
@@ -74,11 +80,13 @@ class Replies:
             self.left_out = answer.size - len(self._fitting(first))
             if self.left_out:
                 self._first, self._count = first, 1
-        self.bytes = size * self._count
+        self.bytes = (size + _REPLY_OVERHEAD) * self._count
 
-    def __iter__(self) -> Iterator[bytes]:
-        total, count = self._answer.size, self._count
-        return (self._from(self._first + n * total // count) for n in range(count))
+    def __iter__(self) -> Iterator[Reply]:
+        """Go round for as long as the answer holds. Each reply is made at its first turn."""
+        total, count, holds = self._answer.size, self._count, self._answer.holds
+        endless = cycle(self._from(self._first + n * total // count) for n in range(count))
+        return takewhile(lambda _: holds(), endless) if holds else endless
 
     def _fitting(self, start: int) -> list[Entry]:
         # A truncated reply still carries what fits: HAProxy does not retry over TCP.
@@ -91,11 +99,11 @@ class Replies:
             entries.append(entry)
         return entries
 
-    def _from(self, start: int) -> bytes:
+    def _from(self, start: int) -> Reply:
         entries, authority = self._fitting(start), self._answer.authority
         answers = [entry.answer for entry in entries]
         additional = [entry.additional for entry in entries if entry.additional]
         counts = 1, len(answers), bool(authority), len(additional) + bool(self._opt)
-        truncated = flags.TC if len(entries) < self._answer.size else 0
+        truncated = flags.TC.value if len(entries) < self._answer.size else 0
         header = struct.pack("!5H", self._flags | truncated, *counts)
-        return b"".join([header, self._question, *answers, authority, *additional, self._opt])
+        return header, b"".join([self._after_name, *answers, authority, *additional, self._opt])

@@ -49,6 +49,21 @@ class Zone:
         # HAProxy drops a server that an answer leaves out, so the choice must not change. It
         # differs between daemons, so that together they use all.
         self._anchor = random.Random(f"{socket.gethostname()} {context.config.listen.dns}").random()
+        self._roster = context.catalog.roster
+        self._below: dict[str, set[str]] = {}  # "rpc" has "user.rpc"
+        for name in self._roster.folded:
+            self.came_or_went(name)
+
+    def came_or_went(self, service: str) -> None:
+        parent = name = service.lower()
+        while parent := parent.partition(".")[2]:
+            names = self._below.setdefault(parent, set())
+            if name in self._roster.folded:
+                names.add(name)
+            else:
+                names.discard(name)
+            if not names:
+                del self._below[parent]
 
     async def answer(
         self, name: dns.name.Name, kind: RdataType, klass: int
@@ -64,16 +79,10 @@ class Zone:
         text = name.relativize(ORIGIN).to_text().lower()
         if text == "@" and kind == rdatatype.SOA:
             return Answer(rcode.NOERROR, 1, lambda _: Entry(_SOA)), None
-        roster = self._context.catalog.roster
-        services = roster.folded
+        services = self._roster.folded
         found = [(label, services[owner]) for label, owner in _readings(text) if owner in services]
         if not found:
-            if any(roster.doubt(owner) for _, owner in _readings(text)):
-                return Answer(rcode.SERVFAIL), None
-            # A name with names below it exists: NXDOMAIN would tell resolvers that they do not.
-            below = (f"._tcp.{name} _{name}._tcp " for name in services)
-            exists = text == "@" or any(f".{text} " in names for names in below)
-            return _NO_DATA if exists else _NO_NAME, None
+            return self._no_service(text), None
         label, service = found[0]
         service.whole.touch(self._context.catalog.clock.now())
         await self._context.router.settle(service.whole)
@@ -82,6 +91,24 @@ class Zone:
         except Error:
             return Answer(rcode.SERVFAIL), None
         return _about(service.name, routes, label, kind, self._anchor), service.whole
+
+    def _no_service(self, text: str) -> Answer:
+        roster, owners = self._roster, [owner for _, owner in _readings(text)]
+
+        def is_certain() -> bool:
+            return not (roster.patterns and any(map(roster.doubt, owners)))
+
+        if not is_certain():
+            return Answer(rcode.SERVFAIL)
+        # A name with names below it exists: NXDOMAIN would tell resolvers that they do not.
+        exists = (
+            text == "@"
+            or (text == "_tcp" and roster.folded)
+            or text.removeprefix("_tcp.") in roster.folded
+            or text in self._below
+            or text.removesuffix("._tcp") in self._below
+        )
+        return (_NO_DATA if exists else _NO_NAME)._replace(holds=is_certain)
 
 
 def _readings(text: str) -> Iterator[tuple[str, str]]:
