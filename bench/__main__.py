@@ -8,7 +8,18 @@ from discoverd.util import process
 
 process.tame_grpc()
 
-from bench import balancers, churn, client, fleet, footprint, latency, lookups, throughput, wide  # noqa: E402
+from bench import (
+    audits,
+    balancers,
+    churn,
+    client,
+    fleet,
+    footprint,
+    latency,
+    lookups,
+    throughput,
+    wide,
+)
 from bench.rig import LOAD_CORE, Rig, table  # noqa: E402
 
 TABLES = [
@@ -27,7 +38,7 @@ TABLES = [
     (["Work", "Set of 100", "Set of 100,000"], [wide.by_size, client.client]),
     (["Work", "Result"], [wide.shapes, wide.formats, wide.stalls, wide.commands, wide.million]),
     (["Program", "Median", "Worst"], [balancers.balancers]),
-    (["Work", "Result"], [fleet.fleet, fleet.grpc_proxy]),
+    (["Work", "Result"], [audits.other_keys, fleet.fleet, fleet.grpc_proxy]),
 ]
 
 

@@ -1,16 +1,15 @@
 """Proves a follower's content against etcd's. A watch can lag, hang or lose events unnoticed.
 
 One read gives the number of keys, and the revision of each key written since the last proof. If
-both match, no put was missed, and so no delete either. Progress replies would be cheaper, but
-older releases send them ahead of the events, and grpc-proxy does not pass the request on.
+both match, no put was missed, and so no delete either. But that read makes etcd load every value in
+the range. So where etcd can be trusted to say that a silent watch has missed nothing, it is asked.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from discoverd.etcd.errors import Compacted, EtcdError
+from discoverd.etcd.errors import EtcdError
 from discoverd.etcd.follower import Follower, Journal
 from discoverd.etcd.listing import hand_over, read_range
 from discoverd.util.tasks import within
@@ -25,6 +24,23 @@ Read = Callable[[Take], Awaitable[tuple[int, int]]]
 
 class Diverged(EtcdError):
     """The follower's content differs from etcd's. A new list repairs it."""
+
+
+async def audit_silence(follower: Follower, passed_on: Wait, since: int) -> bool:
+    """Try to prove that nothing was written after a proved revision, at no cost in values."""
+    connection, keys, asked_at = follower.connection, follower.key_range, follower.clock.now()
+    if follower.changed_at > since or not follower.progress.available:
+        return False
+    # The count also shows a delete that a compaction hid, as it can before 3.4.36 and 3.5.18.
+    reply = await connection.persist(
+        lambda _: connection.range(key=keys.start, range_end=keys.end, count_only=True)
+    )
+    reached = await follower.progress.reaches(revision := reply.header.revision)
+    if not reached or follower.changed_at > since or reply.count != len(follower.modified):
+        return False
+    await passed_on()
+    follower.prove(revision, asked_at)
+    return True
 
 
 async def audit_changes(follower: Follower, passed_on: Wait, usual: float) -> None:
@@ -46,12 +62,11 @@ async def audit_changes(follower: Follower, passed_on: Wait, usual: float) -> No
 
 async def audit_every_key(follower: Follower, passed_on: Wait) -> None:
     """Also finds a past that was rewritten, as by a restore that a proxy hid."""
-    with suppress(Compacted):
-        await _compare(
-            follower,
-            passed_on,
-            lambda take: read_range(follower.connection, follower.key_range, take, keys_only=True),
-        )
+    await _compare(
+        follower,
+        passed_on,
+        lambda take: read_range(follower.connection, follower.key_range, take, keys_only=True),
+    )
 
 
 async def _compare(follower: Follower, passed_on: Wait, read: Read) -> None:

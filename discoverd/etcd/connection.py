@@ -18,6 +18,7 @@ from discoverd.etcd.link import Link
 from discoverd.util import files, tasks
 
 T = TypeVar("T")
+Send = Callable[[Any], Awaitable[None]]  # cancelling it ends its stream
 
 TIMEOUT = 60.0  # slow is not dead: the probe and the keepalive notice a dead member much sooner
 HEDGE = 0.5  # how much later than usual an answer may be before the read is sent again
@@ -68,6 +69,7 @@ class Connection:
         self.url = url
         self.cluster_id = 0
         self.link = Link()
+        self.releases: dict[int, str] = {}  # by member id, of those whose status has been read
         self._revision = 0  # the highest that etcd has shown
         self._config = config
         scheme, _, target = url.partition("://")
@@ -141,9 +143,11 @@ class Connection:
     async def status(self) -> Any:
         """The member's release and raft index, or None. Some releases tell only root."""
         with suppress(EtcdError):
-            return await self.persist(
+            reply = await self.persist(
                 lambda _: self.call(self.maintenance.Status, rpc.StatusRequest())
             )
+            self.releases[reply.header.member_id] = reply.version
+            return reply
         return None
 
     async def probe(self, key: bytes) -> Any:
@@ -174,13 +178,20 @@ class Connection:
         """
         return await tasks.hedged(read, HEDGE + 3 * max(usual, self.link.latency), TIMEOUT)
 
-    async def stream(self, method: Any, request: Any) -> AsyncGenerator[Any, None]:
+    async def stream(
+        self, method: Any, request: Any, opened: Callable[[Send], None] = lambda _: None
+    ) -> AsyncGenerator[Any, None]:
         """Send one request and yield the replies. The end of the stream is an error too."""
         call = method(metadata=self._metadata)
-        try:
+
+        async def send(request: Any) -> None:
             # If the write fails, the read says why.
-            with suppress(asyncio.InvalidStateError):
+            with suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
                 await call.write(request)
+
+        try:
+            await send(request)
+            opened(send)
             while (reply := await call.read()) is not grpc.aio.EOF:
                 yield reply
         except grpc.aio.AioRpcError as error:

@@ -13,6 +13,7 @@ from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Compacted, from_text
 from discoverd.etcd.flood import Gauge
 from discoverd.etcd.listing import read_range
+from discoverd.etcd.progress import WATCH_ID, Progress
 from discoverd.model import Batch, KeyRange, Record, Snapshot
 from discoverd.util.clock import Clock
 
@@ -37,6 +38,8 @@ class Follower:
         self.cursor = 0  # the revision that the content has reached
         # The last revision at which the content was seen to equal etcd's, and when etcd was at it.
         self.proved_revision, self.proved_at = 0, 0.0
+        self.changed_at = 0  # the revision of the last event
+        self.progress = Progress(connection)
         self.heard = asyncio.Event()  # set at each reply of the watch
         self._journals: dict[int, Journal] = {}
         self._lengths = sorted({len(each.start) for each in inner})
@@ -85,16 +88,22 @@ class Follower:
         # From the listed revision, not the next: if that one is a delete and has been compacted,
         # etcd would drop it without a word.
         create = rpc.WatchCreateRequest(
-            key=self.key_range.start, range_end=self.key_range.end, start_revision=self.cursor
+            key=self.key_range.start,
+            range_end=self.key_range.end,
+            start_revision=self.cursor,
+            watch_id=WATCH_ID,
         )
         request, gauge = rpc.WatchRequest(create_request=create), Gauge()
-        async with aclosing(self.connection.stream(self.connection.watch.Watch, request)) as stream:
+        self.progress = progress = Progress(connection := self.connection)
+        stream = connection.stream(connection.watch.Watch, request, progress.opened)
+        async with aclosing(stream):
             async for reply in stream:
                 # A refusal comes with `created` set too, and leaves the stream open.
                 if reply.canceled:
                     if reply.compact_revision:
                         raise Compacted("the watch fell behind a compaction")
                     raise from_text(reply.cancel_reason or "etcd cancelled the watch")
+                progress.note(reply)
                 emit(self.take(events := reply.events))
                 gauge.check(len(events), reply.header.revision - self.cursor, len(self.modified))
 
@@ -107,7 +116,7 @@ class Follower:
             if revision <= self.proved_revision:
                 continue
             # Never from the header, which runs ahead of the events during catch-up.
-            self.cursor = revision
+            self.cursor = self.changed_at = revision
             for journal in self._journals.values():
                 journal.append((revision, key, self.modified.get(key, 0)))
             if event.type == rpc.Event.DELETE:

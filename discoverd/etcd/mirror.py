@@ -125,6 +125,7 @@ class Mirror:
             supervisor.spawn(self._keep_groups(connection, prover, supervisor))
             supervisor.spawn(prover.run(lambda: self._listing > 0))
             supervisor.spawn(self._endpoints.survey(key))
+            supervisor.spawn(connection.status())  # its release decides how to audit
             supervisor.spawn(
                 nearby.keep_looking(connection, self._sink.empty_ranges, self._sink.found_nearby)
             )

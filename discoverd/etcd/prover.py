@@ -11,9 +11,9 @@ from time import monotonic
 from typing import NoReturn
 
 from discoverd.config.schema import EtcdConfig
-from discoverd.etcd.audit import Wait, audit_changes, audit_every_key
+from discoverd.etcd.audit import Wait, audit_changes, audit_every_key, audit_silence
 from discoverd.etcd.connection import Connection
-from discoverd.etcd.errors import Denied, EtcdError
+from discoverd.etcd.errors import Compacted, Denied, EtcdError
 from discoverd.etcd.follower import Follower
 from discoverd.model import FRESH_FOR, Proof
 from discoverd.util import tasks
@@ -127,12 +127,21 @@ class Prover:
             await asyncio.sleep(follower.proved_at + wait - self._clock.now())
             queued = monotonic()
             async with self._audits:
-                started = monotonic()
-                await audit_changes(follower, passed_on, usual)
-            usual, took = monotonic() - started, monotonic() - queued
+                if await audit_silence(follower, passed_on, follower.proved_revision):
+                    spare = min(usual, SLOW)  # the next one may have to be followed by the other
+                else:
+                    started = monotonic()
+                    await audit_changes(follower, passed_on, usual)
+                    usual, spare = monotonic() - started, 0
+            took = monotonic() - queued + spare
             self._emit(Proof([*follower.inner], follower.proved_revision, follower.proved_at))
 
     async def _audit_all(self, follower: Follower, passed_on: Wait) -> None:
+        compared = follower.proved_revision
         while True:
             await asyncio.sleep(tasks.jittered(self._config.full_audit_interval))
-            await audit_every_key(follower, passed_on)
+            if not await audit_silence(follower, passed_on, compared):
+                before = follower.cursor
+                with suppress(Compacted):
+                    await audit_every_key(follower, passed_on)
+                    compared = before

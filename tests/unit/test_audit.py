@@ -3,6 +3,7 @@
 import asyncio
 from unittest import mock
 
+import pytest
 from aetcd import rpc
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from discoverd.etcd import audit
 from discoverd.etcd.follower import Follower
 from discoverd.etcd.link import Link
+from discoverd.etcd.progress import is_trusted
 from tests.support.catalog import KEYS, FakeClock
 
 # Each is one revision: a key, whether it is deleted if it exists, and whether its event is lost.
@@ -75,3 +77,14 @@ def test_it_passes_exactly_when_the_content_equals_etcds(writes, read_at, delive
         for events in model.events[delivered : model.read_at]:
             assert not list(model.follower.take(events))
         assert model.follower.modified == before
+
+
+@pytest.mark.parametrize(
+    ("trusted", "releases"),
+    [
+        (True, "3.4.31 3.4.100 3.5.13 3.6.0 3.10.1"),
+        (False, "3.3.99 3.4.30 3.5.9 3.5.12 3.6.0-rc.1 4.0.0 unknown"),
+    ],
+)
+def test_which_releases_are_asked_for_progress(trusted, releases):
+    assert {is_trusted(each) for each in releases.split()} == {trusted}
