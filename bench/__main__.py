@@ -8,7 +8,7 @@ from discoverd.util import process
 
 process.tame_grpc()
 
-from bench import (
+from bench import (  # noqa: E402
     audits,
     balancers,
     churn,
@@ -38,7 +38,7 @@ TABLES = [
     (["Work", "Set of 100", "Set of 100,000"], [wide.by_size, client.client]),
     (["Work", "Result"], [wide.shapes, wide.formats, wide.stalls, wide.commands, wide.million]),
     (["Program", "Median", "Worst"], [balancers.balancers]),
-    (["Work", "Result"], [audits.other_keys, fleet.fleet, fleet.grpc_proxy]),
+    (["Work", "Result"], [audits.other_keys, fleet.receipt, fleet.fleet, fleet.grpc_proxy]),
 ]
 
 

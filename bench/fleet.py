@@ -1,69 +1,127 @@
-"""What many daemons cost one etcd, and how one fares behind etcd's grpc-proxy."""
+"""A real fleet: its cost, its receipts, its reconnects; and a daemon behind etcd's grpc-proxy."""
 
-import re
+import os
 import time
 from contextlib import closing
+from statistics import median
 
-from bench.rig import CORES, LOAD_CORE, SERVER_CORE, cpu, fill, megabytes, ms, on, record, timed
-from tests.support.daemon import fetch
+from bench.rig import CORES, SERVER_CORE, ms, on, record, timed, typical
+from bench.sidecars import Sidecars, memory, used
 from tests.support.etcd import Cluster, GrpcProxy
-from tests.support.proxy import Proxy
-from tests.support.system import until
+from tests.support.system import cli, until
 
-DAEMONS = 50
+DAEMONS = int(os.environ.get("DAEMONS", "200"))  # each takes about 70 MB
+SCALED = 1000, 10_000
+SECONDS = 15  # two rounds of audits
+
+
+def receipt(rig):
+    fleet = Sidecars(rig)
+    fleet.join(50)
+    time.sleep(3)
+    etcd, value = fleet.members[0], record(0)
+    bare = typical(lambda: [etcd.put(f"other/{n}", value) for n in range(50)], 7)
+    own, theirs = used(fleet.daemons), used(fleet.members)
+    took = fleet.time_to_receipt(7)
+    own, theirs = (used(fleet.daemons) - own) / 7 / 50, (used(fleet.members) - theirs) / 7
+    # It imports all that it needs, and then refuses for want of a prefix.
+    with on(*CORES):
+        start = median(timed(lambda: cli("fleet", "status")) for _ in range(5))
+    yield (
+        "`fleet disable` to a receipt from 50 sidecars with streaming consumers",
+        f"{ms(took)}; target {ms(3 * bare + 0.25)}, from {ms(bare)} for 50 bare writes",
+    )
+    yield (
+        "... of which",
+        f"the command's start and exit {ms(start)}; CPU: {ms(own)} a sidecar, {ms(theirs)} in etcd",
+    )
 
 
 def fleet(rig):
-    etcd, sizes = rig.etcd(LOAD_CORE), {f"s{n}": 100 for n in range(10)}
-    fill(etcd, sizes)
-    link = rig.enter_context(closing(Proxy(etcd.address)))
+    fleet = Sidecars(rig)
+    alone = {writing: _rates(fleet, writing, 5) for writing in (False, True)}
+    unloaded = memory(fleet.members)
+    fleet.join(DAEMONS)
+    yield f"**{DAEMONS} sidecars of 10 services of 100, on three members**", ""
+    yield from _measure(fleet, alone, unloaded)
+    yield from _reconnect(fleet, fleet.members, lambda: fleet.start_members(fronted=True))
 
-    def cost(work):
-        """etcd's CPU seconds and bytes sent, and the time taken."""
+    for member in fleet.members:
+        member.kill()
+    fleet.start_members(fronted=False)
+    unloaded = memory(fleet.members)
+    fleet.start_proxies()
+    fleet.wait_until_all(fresh=True)
+    yield "**The same, behind three of `grpc-proxy`**", ""
+    yield from _measure(fleet, alone, unloaded)
+    yield from _reconnect(fleet, fleet.proxies, fleet.start_proxies)
 
-        def sent():
-            metrics = fetch(etcd.address, "/metrics").text
-            return float(re.search(r"\netcd_network_client_grpc_sent_bytes_total (.*)", metrics)[1])
 
-        before, used = sent(), cpu(etcd.child.pid)
-        seconds = timed(work)
-        return cpu(etcd.child.pid) - used, sent() - before, seconds
+def _rates(fleet, writing, seconds):
+    """By the second: the CPU time of the members, proxies and daemons, and the bytes sent."""
 
-    def writes(key):
-        for salt in range(1, 31):
-            etcd.put(key, record(0, salt))
-            time.sleep(1)
+    def counts():
+        return *map(used, (fleet.members, fleet.proxies, fleet.daemons)), fleet.sent()
 
-    works = {
-        "at rest": lambda: time.sleep(30),
-        "with one write a second": lambda: writes("svc/s0/0"),
-    }
-    baseline = {name: cost(work)[0] for name, work in works.items()}
-    memory, daemons = (
-        megabytes(etcd.child.pid),
-        [rig.daemon(link.address, sizes) for _ in range(DAEMONS)],
+    before, started = counts(), time.monotonic()
+    for salt in range(1, seconds + 1):
+        if writing:
+            fleet.members[0].put("svc/s1/0", record(100, salt))
+        time.sleep(1)
+    after, took = counts(), time.monotonic() - started
+    return [(now - then) / took for then, now in zip(before, after, strict=True)]
+
+
+def _measure(fleet, alone, unloaded):
+    time.sleep(8)  # until the audits of the last joins are over
+    for label, writing in ("At rest", False), ("With one write a second", True):
+        etcd, proxies, own, sent = _rates(fleet, writing, SECONDS)
+        etcd -= alone[writing][0]
+        behind = f", the proxies {proxies / DAEMONS:.3%}" if fleet.proxies else ""
+        yield (
+            f"{label}, per sidecar",
+            f"etcd {etcd / DAEMONS:.3%} of a core and {sent / DAEMONS:,.0f} B/s{behind}; "
+            f"itself {own / DAEMONS:.2%}",
+        )
+        yield _scaled(etcd, "{:.1f} cores of etcd")
+    grown = memory(fleet.members) - unloaded
+    behind = f", the proxies {memory(fleet.proxies) / DAEMONS:.1f} MB" if fleet.proxies else ""
+    yield (
+        "Memory, per sidecar",
+        f"etcd {grown / DAEMONS:.1f} MB{behind}; itself {memory(fleet.daemons) / DAEMONS:.0f} MB",
     )
-    time.sleep(12)
-    for name, work in works.items():
-        used, sent, seconds = cost(work)
-        share = (used - baseline[name]) / seconds / DAEMONS
-        result = f"{share:.3%} of a core, {sent / seconds / DAEMONS:,.0f} B/s"
-        yield f"etcd's cost per daemon of 10 services of 100, {name}", result
-    yield "... memory", f"{(megabytes(etcd.child.pid) - memory) / DAEMONS:.1f} MB"
+    yield _scaled(grown / 1000, "{:.1f} GB in etcd")
+    before = used(fleet.members)
+    took = fleet.time_to_receipt(3)
+    etcd = (used(fleet.members) - before) / 3
+    yield "`fleet disable` to its receipt", f"{ms(took)}; {ms(etcd)} of etcd's CPU"
+    yield _scaled(etcd, "{:.1f} CPU-seconds of etcd")
 
-    def all_are(stale):
-        for daemon in daemons:
-            until(
-                lambda d=daemon: all(s["stale"] == stale for s in d.status()["services"].values())
-            )
 
-    link.cut()
-    all_are(True)
-    used, sent, seconds = cost(lambda: (link.heal(), all_are(False)))
-    result = (
-        f"{ms(used / DAEMONS)} of CPU, {sent / DAEMONS / 1000:.0f} kB; all fresh in {seconds:.1f} s"
+def _reconnect(fleet, programs, start):
+    lists = fleet.lists()
+    for each in programs:
+        each.child.kill()
+    fleet.wait_until_all(fresh=False)
+    time.sleep(3)  # until they have backed off
+    # Members that start again count from nothing.
+    before, sent = (used(fleet.members), fleet.sent()) if fleet.proxies else (0, 0)
+    start()
+    took = timed(lambda: fleet.wait_until_all(fresh=True))
+    etcd, sent = used(fleet.members) - before, fleet.sent() - sent
+    time.sleep(5)  # a stampede would show as further lists
+    yield (
+        f"All reconnect, as the {'proxies' if fleet.proxies else 'members'} restart",
+        f"all fresh and on the roster in {took:.1f} s; per sidecar, {ms(etcd / DAEMONS)} of etcd's "
+        f"CPU, {sent / DAEMONS / 1000:.0f} kB and {(fleet.lists() - lists) / DAEMONS:.1f} lists "
+        "of its 11 prefixes",
     )
-    yield f"... when all {DAEMONS} reconnect together", result
+    yield _scaled(etcd, "{:.0f} CPU-seconds of etcd")
+
+
+def _scaled(total, form):
+    figures = (f"{size:,}: {form.format(total * size / DAEMONS)}" for size in SCALED)
+    return "... scaled in proportion, not measured", "; ".join(figures)
 
 
 def grpc_proxy(rig):

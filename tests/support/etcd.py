@@ -244,8 +244,8 @@ class Cluster:
 class GrpcProxy:
     """etcd's own proxy, in front of these members."""
 
-    def __init__(self, folder, members):
-        self.address = free_address()
+    def __init__(self, folder, members, address=None):
+        self.address = address or free_address()
         argv = [program("etcd"), "grpc-proxy", "start", f"--listen-addr={self.address}"]
         argv.append(f"--endpoints={','.join(member.address for member in members)}")
         self.child = Child(argv, folder / "grpc-proxy.log", cwd=folder)
