@@ -13,6 +13,7 @@ from bench import (  # noqa: E402
     balancers,
     churn,
     client,
+    disk,
     fleet,
     footprint,
     latency,
@@ -37,6 +38,7 @@ TABLES = [
     (None, [footprint.large, footprint.idle, churn.churn]),
     (["Work", "Set of 100", "Set of 100,000"], [wide.by_size, client.client]),
     (["Work", "Result"], [wide.shapes, wide.formats, wide.stalls, wide.commands, wide.million]),
+    (["Work", "Result"], [disk.disk]),
     (["Program", "Median", "Worst"], [balancers.balancers]),
     (["Work", "Result"], [audits.other_keys, fleet.receipt, fleet.fleet, fleet.grpc_proxy]),
 ]

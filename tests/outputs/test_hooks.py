@@ -167,6 +167,16 @@ def shell(script):
     return f"command = {json.dumps(['sh', '-c', script])}\n"
 
 
+@pytest.mark.parametrize("variable", ["plain", "not.for.a.shell"])
+def test_a_command_gets_its_arguments_and_environment_as_they_are(serve, variable):
+    show = f"import os, sys; print(sys.argv[1], os.environ[{variable!r}], file=open('out', 'w'))"
+    hook = Hooked(serve, f"command = {json.dumps([sys.executable, '-Sc', show, '$HOME; *'])}")
+    hook.daemon.env = {variable: "kept"}
+    hook.daemon.start()
+    hook.applied()
+    assert hook.file() == "$HOME; * kept\n"
+
+
 def test_a_killed_daemons_command_ends_before_the_next_one_starts(etcd, serve):
     etcd.put("svc/web/1", session(A))
     slow = "cat >$$; touch began; while grep -q joined.:.[{] $$ && [ ! -e go ]; do sleep .05; done"

@@ -1,7 +1,8 @@
-"""Runs a hook's commands, one at a time: argument lists, with a time-out and no shell."""
+"""Runs a hook's commands, one at a time: argument lists, with a time-out, passed as they are."""
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import ExitStack, suppress
@@ -16,6 +17,11 @@ from discoverd.util.tasks import wait_for_event
 TAIL = 2000  # bytes of output kept for the error
 POLL = 0.05
 CLOCK_SLACK = 2.0  # the system gives a process's start only to about a second
+
+# The child notes its own pid, so that it never runs unnoted. To do that in Python it must be a copy
+# of the daemon, which stops that for up to 10 ms. So a shell does it, and becomes the command.
+SHELL = "/bin/sh"
+NOTE_PID = '{ echo $$ >"$0"; } 2>/dev/null; exec "$@"'
 
 
 class _Child(asyncio.SubprocessProtocol):
@@ -66,7 +72,10 @@ class _Output:
 class Commands:
     def __init__(self, folder: Path, timeout: float, pid_file: Path) -> None:
         """`pid_file` names the running command, for the next daemon if this one is killed."""
-        self._folder, self._timeout, self._pid_file = folder, timeout, pid_file
+        self._folder, self._timeout, self._pid_file = folder, timeout, pid_file.absolute()
+        # A shell may drop a variable whose name is not one of its own kind.
+        plain = all(name.isascii() and name.isidentifier() for name in process.INHERITED)
+        self._has_shell = plain and os.access(SHELL, os.X_OK)
 
     async def await_orphan(self) -> None:
         """Let a killed daemon's command end, or it could undo what a newer run has done."""
@@ -89,17 +98,21 @@ class Commands:
         with ExitStack() as stack:
             stack.callback((output := _Output()).close)
             stack.callback(self._forget_pid)
+            with suppress(OSError):
+                self._pid_file.touch(0o600)
+            # Without the shell, a missing program is an error here and not just an exit code.
+            by_shell = self._has_shell and is_program(argv[0], self._folder)
             try:
                 transport, child = await asyncio.get_running_loop().subprocess_exec(
                     _Child,
-                    *argv,
+                    *((SHELL, "-c", NOTE_PID, str(self._pid_file), *argv) if by_shell else argv),
                     stdin=subprocess.PIPE,
                     stdout=output.writer,
                     stderr=output.writer,
                     cwd=self._folder,
                     env=process.INHERITED,
                     start_new_session=True,
-                    preexec_fn=self._note_pid,
+                    preexec_fn=None if by_shell else self._note_pid,
                 )
             except OSError as error:
                 raise Error(f"cannot run {argv[0]}: {error.strerror}") from None
@@ -117,7 +130,6 @@ class Commands:
             )
 
     def _note_pid(self) -> None:
-        """The child does this itself, so that it never runs unnoted."""
         with suppress(OSError):
             noted = os.open(self._pid_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
             os.write(noted, b"%d" % os.getpid())
@@ -125,6 +137,10 @@ class Commands:
     def _forget_pid(self) -> None:
         with suppress(OSError):
             self._pid_file.unlink()
+
+
+def is_program(name: str, folder: Path) -> bool:
+    return shutil.which(folder / name if "/" in name else name) is not None
 
 
 def _end(transport: asyncio.SubprocessTransport) -> None:

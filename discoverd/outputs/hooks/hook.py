@@ -3,10 +3,9 @@
 import asyncio
 import os
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 from xxhash import xxh3_64_hexdigest
@@ -16,10 +15,12 @@ from discoverd.catalog.view import View
 from discoverd.config.schema import HookConfig
 from discoverd.delivery.subscription import Delivery, Kind, Subscription
 from discoverd.errors import Error, Unavailable
+from discoverd.model import Instance
 from discoverd.outputs.context import Context
+from discoverd.outputs.hooks import stdin
 from discoverd.outputs.hooks.command import Commands
-from discoverd.outputs.hooks.ledger import Ledger
-from discoverd.outputs.hooks.reading import Reading
+from discoverd.outputs.hooks.ledger import Ledger, LedgerFile
+from discoverd.outputs.hooks.reading import Reading, Set
 from discoverd.util import files
 from discoverd.util.backoff import Backoff
 from discoverd.util.tasks import wait_for_event
@@ -34,6 +35,14 @@ LOOK_INTERVAL = 1.0  # how soon a deleted file is noticed
 log = structlog.get_logger()
 
 
+class _Run(NamedTuple):
+    content: bytes | None
+    on_disk: bytes | None
+    stdin: bytes
+    unsure: dict[str, Instance]  # the ledger's, until the run succeeds
+    outcome: Ledger
+
+
 class Hook:
     def __init__(self, name: str, config: HookConfig, context: Context) -> None:
         self.config = config
@@ -46,7 +55,8 @@ class Hook:
         self._due = True  # it must look at the set again, even if that is the same
         self._like: os.stat_result | None = None  # the file as last seen, for its owner and mode
         # One that feeds another service or file has been told nothing yet.
-        self._file = f"hook-{name}-{xxh3_64_hexdigest(f'{config.service} {config.path}'.encode())}"
+        purpose = xxh3_64_hexdigest(f"{config.service} {config.path}".encode())
+        self._file = LedgerFile(self._store, f"hook-{name}-{purpose}")
         self._ledger = Ledger()
         self._template: Template | None = None
         self._reading = Reading(context, config.service)
@@ -72,10 +82,11 @@ class Hook:
         return status
 
     async def run(self) -> None:
-        self._ledger, backoff = self._store.load(self._file, Ledger) or Ledger(), Backoff(1, 30)
+        backoff = Backoff(1, 30)
         with self._context.consumers.subscribe(HOOK, self._name) as subscription:
             self._subscription = subscription
             subscription.follow(self._reading.views())
+            self._ledger = await self._file.load()
             await self._commands.await_orphan()
             while delivery := await self._next(subscription):
                 self._retry.clear()
@@ -117,9 +128,24 @@ class Hook:
         """Return whether the file and the command are now in step with the views."""
         ledger, path = self._ledger, self.config.path
         if path and ledger.unchecked:  # the daemon was killed in the middle of a check
-            self._read(path)
+            await asyncio.to_thread(self._read, path)
             await self._restore()
         sets = await self._reading.sets(views, resolved=bool(path))
+        run = await asyncio.to_thread(self._plan, sets)
+        if isinstance(run, bool):
+            return run
+        self._runs += 1
+        self._next_run_at = self._time() + self.config.min_interval
+        ledger.owed, ledger.unsure = True, run.unsure
+        await self._apply(run)
+        self._ledger = run.outcome
+        await self._save()
+        log.info("hook applied", hook=self._name, instances=len(run.outcome.applied or ()))
+        return True
+
+    def _plan(self, sets: dict[str, Set]) -> _Run | bool:
+        """The run that is needed or, if none is, whether all is in step. For a thread."""
+        ledger, path, template = self._ledger, self.config.path, self._template
         on_disk = self._read(path) if path else None
         # Saved state may be older than what was applied, and fallback addresses are a guess.
         in_use = on_disk is not None if path else ledger.applied is not None
@@ -128,27 +154,23 @@ class Hook:
         if in_use and is_guess:
             return False
 
-        current, content = self._reading.by_key(sets), None
-        if self._template:
-            content = await asyncio.to_thread(self._template.render, sets)
-        canaries = self._reading.canaries(sets)
-        told = ledger.applied, ledger.canaries
-        changed = content != on_disk if path else (current, canaries) != told
-        if changed or ledger.owed or ledger.applied is None:
-            self._runs += 1
-            self._next_run_at = self._time() + self.config.min_interval
-            differences = ledger.differences(current)
-            stdin, ledger.owed = self._reading.stdin(sets, differences), True
-            for instances in differences.values():
-                ledger.unsure = ledger.unsure | instances
-            await self._apply(content, on_disk, stdin)
-            self._ledger = Ledger(current, canaries=canaries)
-            await self._save()
-            log.info("hook applied", hook=self._name, instances=len(current))
-        return True
+        content = template.render(sets) if template else None
+        due = ledger.owed or ledger.applied is None or content != on_disk
+        if path and not due:
+            return True
+        current, canaries = self._reading.by_key(sets), self._reading.canaries(sets)
+        differences = ledger.differences(current)
+        if not (due or any(differences.values()) or canaries != ledger.canaries):
+            return True
+        unsure = {
+            k: each for told in (ledger.unsure, *differences.values()) for k, each in told.items()
+        }
+        encode = stdin.of_all if self._reading.of_all else stdin.of_one
+        text = encode(sets, differences) if self.config.check or self.config.command else b""
+        return _Run(content, on_disk, text, unsure, Ledger(current, canaries=canaries))
 
-    async def _apply(self, content: bytes | None, on_disk: bytes | None, stdin: bytes) -> None:
-        config, ledger = self.config, self._ledger
+    async def _apply(self, run: _Run) -> None:
+        config, ledger, content, on_disk = self.config, self._ledger, run.content, run.on_disk
         if content != on_disk and config.check:
             ledger.unchecked, ledger.previous = True, on_disk
         await self._save()
@@ -156,7 +178,7 @@ class Hook:
             if content != on_disk:
                 await self._write(content)
             if config.check:
-                await self._commands.run(config.check, stdin)
+                await self._commands.run(config.check, run.stdin)
         except BaseException:  # cancellation too: a file that failed would block the next start
             if ledger.unchecked:
                 await self._restore()
@@ -165,7 +187,7 @@ class Hook:
             ledger.unchecked, ledger.previous = False, None
             await self._save()
         if config.command:
-            await self._commands.run(config.command, stdin)
+            await self._commands.run(config.command, run.stdin)
 
     async def _restore(self) -> None:
         await self._write(self._ledger.previous)
@@ -198,4 +220,4 @@ class Hook:
                 raise Error(f"cannot write {path}: {error.strerror}") from None
 
     async def _save(self) -> None:
-        await self._store.save(self._file, copy(self._ledger))
+        await self._file.save(self._ledger)

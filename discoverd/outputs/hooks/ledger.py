@@ -1,13 +1,21 @@
 """What a hook's command has been told. It is saved before and after each run."""
 
+from collections.abc import Iterable, Iterator
+from copy import copy
 from typing import Any
 
 from msgspec import Struct
 
 from discoverd.model import Instance
+from discoverd.state.journal import Journal, batches, differences, patch
+from discoverd.state.store import Store
+
+Differences = dict[str, dict[str, Instance]]  # "joined", "changed" and "departed", each by key
 
 
 class Ledger(Struct):
+    """Its tables are replaced, never changed, since other threads read them."""
+
     # As of the last run that succeeded. None before the first.
     applied: dict[str, Instance] | None = None
     # Named in a run that did not succeed, which may have acted on them all the same.
@@ -20,15 +28,71 @@ class Ledger(Struct):
     # By service, as of the last run that succeeded.
     canaries: dict[str, Any] = {}
 
-    def differences(self, current: dict[str, Instance]) -> dict[str, dict[str, Instance]]:
+    def differences(self, current: dict[str, Instance]) -> Differences:
         applied, unsure = self.applied or {}, self.unsure
-        told = applied | unsure
-        return {
-            "joined": {key: each for key, each in current.items() if key not in applied},
-            "changed": {
-                key: each
-                for key, each in current.items()
-                if key in applied and (each != applied[key] or key in unsure)
-            },
-            "departed": {key: told[key] for key in sorted(told.keys() - current.keys())},
+        joined, changed = {}, {}
+        for key, each in current.items():
+            if (was := applied.get(key)) is None:
+                joined[key] = each
+            elif key in unsure or (was is not each and was != each):
+                changed[key] = each
+        gone = {
+            k: each for told in (applied, unsure) for k, each in told.items() if k not in current
         }
+        return {
+            "joined": joined,
+            "changed": changed,
+            "departed": {k: gone[k] for k in sorted(gone)},
+        }
+
+
+class _Progress(Struct, array_like=True, tag=1):
+    """All of a ledger but its tables. Tags and field order are part of the format."""
+
+    has_applied: bool
+    owed: bool
+    unchecked: bool
+    previous: bytes | None
+
+
+class _Rows(Struct, array_like=True, tag=2):
+    applied: dict[str, Instance | None] = {}
+    unsure: dict[str, Instance | None] = {}
+    canaries: dict[str, Any] = {}
+
+
+class LedgerFile:
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._journal = store, Journal(store, name)
+        self._saved = Ledger()
+
+    async def load(self) -> Ledger:
+        return await self._store.in_order(
+            lambda: self._journal.load(_Progress | _Rows, _fold, Ledger) or Ledger()
+        )
+
+    async def save(self, ledger: Ledger) -> None:
+        before, self._saved = self._saved, copy(ledger)
+        if not await self._journal.append(_entries(before, self._saved)):
+            await self._journal.rewrite(_entries(Ledger(), self._saved))
+
+
+def _entries(old: Ledger, new: Ledger) -> Iterator[_Progress | _Rows]:
+    for table in _Rows.__struct_fields__:
+        rows = differences(getattr(old, table) or {}, getattr(new, table) or {})
+        yield from (_Rows(**{table: batch}) for batch in batches(rows))
+    yield _Progress(new.applied is not None, new.owed, new.unchecked, new.previous)
+
+
+def _fold(entries: Iterable[_Progress | _Rows]) -> Ledger:
+    ledger, applied = Ledger(), dict[str, Instance]()
+    for entry in entries:
+        if isinstance(entry, _Rows):
+            patch(applied, entry.applied)
+            patch(ledger.unsure, entry.unsure)
+            patch(ledger.canaries, entry.canaries)
+        else:
+            ledger.applied = applied if entry.has_applied else None
+            ledger.owed, ledger.unchecked = entry.owed, entry.unchecked
+            ledger.previous = entry.previous
+    return ledger

@@ -1,5 +1,6 @@
 """What a hook reads: one service or all of them, as of one moment."""
 
+import asyncio
 from typing import Any, NamedTuple
 
 import msgspec
@@ -8,9 +9,13 @@ from discoverd.catalog.freshness import Source
 from discoverd.catalog.view import View
 from discoverd.config.schema import EVERY_SERVICE
 from discoverd.errors import Unavailable
-from discoverd.model import Instance
+from discoverd.model import Instance, slices
 from discoverd.outputs.context import Context
 from discoverd.routing.routes import Routes
+
+AT_ONCE = 50  # services read in one turn of the event loop
+NO_ROUTES = Routes([])
+GONE = "a service has just gone"
 
 
 class Set(NamedTuple):
@@ -33,21 +38,25 @@ class Reading:
 
     async def sets(self, views: list[View], resolved: bool) -> dict[str, Set]:
         """By service, in the order of their names. Raises while any that matters is unknown."""
-        catalog, router = self._context.catalog, self._context.router
-        if resolved:
-            await router.settle(*views)
-        if any(view.closed for view in views):
-            raise Unavailable("a service has just gone")
-        now, sets = catalog.clock.now(), {}
-        for view in [service.whole for service in catalog.listable()] if self.of_all else views:
-            view.check(now)
-            sets[view.service.name] = Set(
-                msgspec.to_builtins(view.header(now)),
-                view.members.sorted(),
-                router.resolved(view) if resolved else Routes([]),
-                view.service.freshness.source,
-            )
-        return dict(sorted(sets.items()))
+        sets: dict[View, Set] = {}
+        versions: dict[View, int] = {}
+        behind, at_once = views, AT_ONCE
+        # Many are read in slices, and those that changed meanwhile again, until one slice does it.
+        while True:
+            if resolved:
+                await self._settle(behind)
+            listed = self._listed(views)
+            behind = [view for view in listed if versions.get(view) != view.changed_at]
+            for part in slices(behind, at_once):
+                if len(behind) > at_once:
+                    await asyncio.sleep(0)
+                for view in part:
+                    sets[view], versions[view] = self._read(view, resolved), view.changed_at
+            if len(behind) <= at_once:
+                by_name = {view.service.name: sets[view] for view in listed}
+                return {name: by_name[name] for name in sorted(by_name)}
+            behind = [view for view in behind if versions[view] != view.changed_at]
+            at_once *= 2  # so that it ends under any churn
 
     def by_key(self, sets: dict[str, Set]) -> dict[str, Instance]:
         """Keys can repeat between services, so for all services each has its name in front."""
@@ -60,22 +69,33 @@ class Reading:
     def canaries(self, sets: dict[str, Set]) -> dict[str, Any]:
         return {name: each.head["canary"] for name, each in sets.items() if "canary" in each.head}
 
-    def stdin(self, sets: dict[str, Set], differences: dict[str, dict[str, Instance]]) -> bytes:
-        inputs: dict[str, dict[str, Any]] = {}
+    def _listed(self, views: list[View]) -> list[View]:
+        if any(view.closed for view in views):
+            raise Unavailable(GONE)
+        return [each.whole for each in self._context.catalog.listable()] if self.of_all else views
 
-        def input_of(name: str) -> dict[str, Any]:
-            if name not in inputs:
-                whole = (
-                    sets[name].head | {"instances": sets[name].instances} if name in sets else None
-                )
-                inputs[name] = {"set": whole, **{kind: [] for kind in differences}}
-            return inputs[name]
+    async def _settle(self, views: list[View]) -> None:
+        router = self._context.router
+        if len(views) <= AT_ONCE:
+            return await router.settle(*views)
+        async with asyncio.TaskGroup() as group:  # so that slow lookups are waited for only once
+            for part in slices(views, AT_ONCE):
+                group.create_task(router.settle(*part))
+                await asyncio.sleep(0)
+        return None
 
-        for name in sets:
-            input_of(name)
-        for kind, instances in differences.items():
-            for key, instance in instances.items():
-                input_of(key.partition(" ")[0] if self.of_all else self._service)[kind].append(
-                    instance
-                )
-        return msgspec.json.encode({"services": inputs} if self.of_all else inputs[self._service])
+    def _read(self, view: View, resolved: bool) -> Set:
+        if view.closed:
+            raise Unavailable(GONE)
+        view.check(now := self._context.catalog.clock.now())
+        return Set(
+            msgspec.to_builtins(view.header(now)),
+            view.members.sorted(),
+            self._context.router.resolved(view) if resolved else NO_ROUTES,
+            view.service.freshness.source,
+        )
+
+
+def service_of(key: str) -> str:
+    """For a key that `by_key` gave for all services."""
+    return key.partition(" ")[0]

@@ -1,7 +1,6 @@
 """Starts, refreshes and stops the configured hooks."""
 
 import asyncio
-import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 from discoverd.config.schema import EVERY_SERVICE, Config, HookConfig
 from discoverd.errors import Invalid, quoted
 from discoverd.outputs.context import Context
+from discoverd.outputs.hooks.command import is_program
 from discoverd.outputs.hooks.hook import Hook
 from discoverd.util import tasks
 from discoverd.v1.replies import HookStatus
@@ -38,7 +38,7 @@ def check_surroundings(configs: dict[str, HookConfig], folder: Path) -> None:
         if config.path and not config.path.parent.is_dir():
             raise Invalid(f"hooks.{name}.path: there is no folder {config.path.parent}")
         for setting, argv in (("check", config.check), ("command", config.command)):
-            if argv and not shutil.which(folder / argv[0] if "/" in argv[0] else argv[0]):
+            if argv and not is_program(argv[0], folder):
                 raise Invalid(f"hooks.{name}.{setting}: there is no program {quoted(argv[0])}")
 
 

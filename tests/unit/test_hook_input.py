@@ -1,0 +1,63 @@
+"""A hook's ledger on disk, and what its commands are told."""
+
+import json
+import shutil
+
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from discoverd.catalog.freshness import Source
+from discoverd.model import Instance
+from discoverd.outputs.hooks import stdin
+from discoverd.outputs.hooks.ledger import Ledger, LedgerFile
+from discoverd.outputs.hooks.reading import NO_ROUTES, Set
+from discoverd.state.store import Store
+from tests.support.system import ROOT
+
+
+def instances(count):
+    return {
+        str(n): Instance(str(n), f"127.0.0.2:{n + 1}", "", "", "ready", {}) for n in range(count)
+    }
+
+
+SAMPLE = Ledger(instances(1), instances(2), True, True, b"old", {"web": {"percent": 5}})
+
+
+async def test_a_run_saves_only_what_it_changes(tmp_path):
+    store, before = Store(tmp_path), instances(1500)
+    after = before | {"1": replace(before["1"], state="draining")}
+    del after["2"]
+    file = LedgerFile(store, "hook")
+    await file.save(Ledger(before))
+    size = (tmp_path / "hook").stat().st_size
+    for ledger in Ledger(before, {"1": after["1"]}, owed=True), Ledger(after):
+        await file.save(ledger)
+        assert await LedgerFile(store, "hook").load() == ledger
+    assert 0 < (tmp_path / "hook").stat().st_size - size < 500
+
+
+async def test_a_ledger_of_format_1_is_carried_over(tmp_path):
+    shutil.copy(ROOT / "tests/data/state-1/hook", tmp_path)
+    store = Store(tmp_path)
+    old, file = store.load("hook", Ledger), LedgerFile(store, "hook")
+    await file.save(await file.load())
+    assert (tmp_path / "hook").read_bytes().startswith(b"discoverd-state 2 ")
+    assert await file.load() == old
+
+
+async def test_the_sample_of_format_2_opens():
+    assert await LedgerFile(Store(ROOT / "tests/data/state-2"), "hook").load() == SAMPLE
+
+
+def test_the_input_is_whole_json_at_any_size():
+    many = list(instances(2500).values())
+    sets = {"a": Set({"service": "a"}, many, NO_ROUTES, Source.ETCD)}
+    differences = {"joined": {"a 0": many[0]}, "changed": {}, "departed": {"b 1": many[1]}}
+    plain = to_builtins(many)
+    whole = {"service": "a", "instances": plain}
+    assert json.loads(stdin.of_all(sets, differences))["services"] == {
+        "a": {"set": whole, "joined": plain[:1], "changed": [], "departed": []},
+        "b": {"set": None, "joined": [], "changed": [], "departed": plain[1:2]},
+    }
+    assert json.loads(stdin.of_one(sets, differences))["set"] == whole
