@@ -1,17 +1,21 @@
 """A hook's ledger on disk, and what its commands are told."""
 
+import asyncio
 import json
 import shutil
+from types import SimpleNamespace
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
 from discoverd.catalog.freshness import Source
 from discoverd.model import Instance
-from discoverd.outputs.hooks import stdin
+from discoverd.outputs.hooks import reading, stdin
 from discoverd.outputs.hooks.ledger import Ledger, LedgerFile
 from discoverd.outputs.hooks.reading import NO_ROUTES, Set
 from discoverd.state.store import Store
+from tests.support.catalog import record
+from tests.support.saving import World
 from tests.support.system import ROOT
 
 
@@ -61,3 +65,16 @@ def test_the_input_is_whole_json_at_any_size():
         "b": {"set": None, "joined": [], "changed": [], "departed": plain[1:2]},
     }
     assert json.loads(stdin.of_one(sets, differences))["set"] == whole
+
+
+async def test_services_that_are_read_in_slices_are_of_one_moment(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "AT_ONCE", 1)
+    world, port = World(tmp_path, [f"{name}/1" for name in "abcdef"]), 0
+    every = reading.Reading(SimpleNamespace(catalog=world.catalog), "*")
+    sets = asyncio.create_task(every.sets(every.views(), resolved=False))
+    while not sets.done():
+        port += 1
+        world.write(*(record(f"{name}/1", f"127.0.0.2:{port}") for name in "af"))
+        await asyncio.sleep(0)
+    assert list(sets.result()) == [*"abcdef", "listed"]
+    assert sets.result()["a"].instances[0].address == sets.result()["f"].instances[0].address

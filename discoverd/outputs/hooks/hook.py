@@ -114,6 +114,7 @@ class Hook:
             if delivery.services_changed and (views := self._reading.views()) != subscription.views:
                 subscription.follow(views)
                 self._due = True
+                await asyncio.sleep(0)  # with many services, that was a turn's work
             elif (
                 delivery.views
                 or self._due

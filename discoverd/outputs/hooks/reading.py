@@ -1,6 +1,7 @@
 """What a hook reads: one service or all of them, as of one moment."""
 
 import asyncio
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +17,8 @@ from discoverd.routing.routes import Routes
 AT_ONCE = 50  # services read in one turn of the event loop
 NO_ROUTES = Routes([])
 GONE = "a service has just gone"
+
+_NAME = attrgetter("service.name")
 
 
 class Set(NamedTuple):
@@ -43,6 +46,7 @@ class Reading:
         behind, at_once = views, AT_ONCE
         # Many are read in slices, and those that changed meanwhile again, until one slice does it.
         while True:
+            await asyncio.sleep(0)
             if resolved:
                 await self._settle(behind)
             listed = self._listed(views)
@@ -53,10 +57,11 @@ class Reading:
                 for view in part:
                     sets[view], versions[view] = self._read(view, resolved), view.changed_at
             if len(behind) <= at_once:
-                by_name = {view.service.name: sets[view] for view in listed}
-                return {name: by_name[name] for name in sorted(by_name)}
+                break
             behind = [view for view in behind if versions[view] != view.changed_at]
             at_once *= 2  # so that it ends under any churn
+        await asyncio.sleep(0)
+        return {view.service.name: sets[view] for view in sorted(listed, key=_NAME)}
 
     def by_key(self, sets: dict[str, Set]) -> dict[str, Instance]:
         """Keys can repeat between services, so for all services each has its name in front."""
