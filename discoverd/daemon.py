@@ -43,6 +43,7 @@ from discoverd.v1.replies import ConfigStatus
 OUTPUTS = xds.serve, grpc.serve, dns.serve, hooks.serve, http.serve
 
 LAST_SAVE = 1.0  # a hung disk must not hold up the exit
+FAREWELL = 3.0  # a sidecar that cannot leave its fleet holds up receipts for a day
 
 log = structlog.get_logger()
 
@@ -145,7 +146,7 @@ class _Daemon:
             with suppress(TimeoutError):
                 if self._member:
                     await tasks.within(
-                        LAST_SAVE, self._member.presence.leave(context.consumers.window)
+                        FAREWELL, self._member.presence.leave(context.consumers.window)
                     )
         log.info("stopped")
 

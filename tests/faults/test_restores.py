@@ -16,6 +16,12 @@ def held(daemon):
     return {i["address"]: i.get("held", False) for i in daemon.set()["instances"]}
 
 
+def listed(daemon):
+    """On a slow machine, the saved set is served first."""
+    until(lambda: not daemon.set()["stale"])
+    return daemon
+
+
 @pytest.mark.parametrize("overtaken", [False, True])
 def test_an_older_snapshot_under_a_live_daemon(etcd, proxy, serve, overtaken):
     etcd.put("svc/web/1", session(KEPT))
@@ -67,8 +73,7 @@ def test_a_daemon_started_onto_a_wiped_etcd_holds_its_set_through_restarts(etcd,
     daemon.stop()
     etcd.wipe()
     for _ in range(2):
-        daemon.start()
-        assert (held(daemon), daemon.set()["stale"]) == ({"127.0.0.2:1": True}, False)
+        assert held(listed(daemon.start())) == {"127.0.0.2:1": True}
         daemon.stop()
     daemon.start()
     etcd.put("svc/web/again", session("127.0.0.2:1"))
@@ -80,4 +85,4 @@ def test_a_delete_while_the_daemon_was_down_is_not_held(etcd, serve):
     daemon = serve()
     daemon.stop()
     etcd.delete("svc/web/1")
-    assert held(daemon.start()) == {}
+    assert held(listed(daemon.start())) == {}

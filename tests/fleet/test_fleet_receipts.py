@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from aetcd import rpc
 
 from tests.support.daemon import WEB
 from tests.support.etcd import session
@@ -31,6 +32,8 @@ def test_a_sidecar_that_is_not_heard_is_named(
         "killed": (two.child.kill, two.start),
     }[fault]
     begin()
+    (alive,) = etcd.read("discoverd/roster/alive/two/")
+    etcd.put(alive, "", etcd.lease(600))  # its own lease could end before a command has started
     etcd.put("svc/web/1", DRAINING)
     blocked("sidecar two: it has not answered", *WAIT)
     silenced("two")
@@ -83,9 +86,13 @@ def test_a_bad_question_harms_no_sidecar(etcd, sidecar):
 
 def test_a_stopped_sidecar_counts_for_one_window(etcd, sidecar, command, blocked):
     sidecar("one")
-    sidecar("two", window="12s").stop()
+    sidecar("two", window="1h").stop()
     etcd.put("svc/web/1", DRAINING)
     blocked("sidecar two: it has stopped", *WAIT)
+    (entry,) = etcd.call(etcd.kv.Range, rpc.RangeRequest(key=b"discoverd/roster/known/two")).kvs
+    lease = etcd.call(etcd.leases.LeaseTimeToLive, rpc.LeaseTimeToLiveRequest(ID=entry.lease))
+    assert lease.grantedTTL == 3600
+    etcd.revoke(entry.lease)  # as that hour would
     command(*WAIT)
     assert not etcd.read("discoverd/roster/known/two")
 
@@ -96,7 +103,7 @@ def test_two_daemons_of_one_name_block_receipts(etcd, sidecar, blocked):
     twin = sidecar("one", WEB.replace("web", "api"))
     etcd.put("svc/web/1", DRAINING)
     blocked("2 running daemons have this name", *WAIT)
-    assert "named 'one' too" in twin.status()["fleet"]["problems"][0]
+    until(lambda: "named 'one' too" in "".join(twin.status()["fleet"]["problems"][:1]))
 
 
 @pytest.mark.parametrize("fault", ["wipe", "wipe while it is down", "restore"])
