@@ -1,5 +1,6 @@
 """The `fleet` commands."""
 
+import gc
 import json
 import time
 from collections.abc import Awaitable, Callable
@@ -85,8 +86,8 @@ def disable(address: str, duration: float | None, **options: Any) -> None:
     """Take an instance out of rotation."""
     if duration is not None and not 0 < duration < 1e9:
         raise Invalid("--for must be more than 0, and under 30 years")
-    address, until = dialable(address), duration and round(time.time() + duration, 3)
-    _order({"kind": "disable", "address": address, "published": address, "until": until}, **options)
+    address = dialable(address)
+    _order({"kind": "disable", "address": address, "published": address}, lasts=duration, **options)
 
 
 @fleet.command()
@@ -147,14 +148,20 @@ def wait_drained(service: str, address: str, as_json: bool, **options: Any) -> N
 
 
 def _order(
-    fields: dict[str, Any], service: str, reason: str, no_wait: bool, as_json: bool, **options: Any
+    fields: dict[str, Any],
+    service: str,
+    reason: str,
+    no_wait: bool,
+    as_json: bool,
+    lasts: float | None = None,
+    **options: Any,
 ) -> None:
     import msgspec
 
     from discoverd.config.rules import Rule, Scope
 
     draft = Rule(format=1, keys=Scope("?"), at=0, service=service, reason=reason, **fields)
-    outcome = _run(lambda operator: operator.order(draft, not no_wait), **options)
+    outcome = _run(lambda operator: operator.order(draft, not no_wait, lasts), **options)
     lines = [*map(str, outcome.rules), *(f"Note: {note}" for note in outcome.notes)]
     written = {"rules": msgspec.to_builtins(outcome.rules), "notes": outcome.notes}
     _report(outcome.round, written, lines, as_json)
@@ -180,6 +187,7 @@ def _run(
     etcd: str | None,
     **options: Any,
 ) -> T:
+    gc.disable()  # the imports make many objects and no garbage
     import asyncio
 
     from discoverd.config.load import Sources, warn_of_unread_variable
@@ -187,12 +195,15 @@ def _run(
     from discoverd.fleet.operator import Operator
     from discoverd.util import logs
 
+    gc.freeze()
+    gc.enable()
     access = take_etcd_credentials(options)
     settings = Sources(config=config, fleet=fleet, etcd=etcd, etcd_credentials=access).read()
+    logs.configure("warning")
+    warn_of_unread_variable(settings.etcd.endpoints)
+    logs.configure("error")  # retries are no news; a failure is told in one line
     if settings.fleet.prefix is None:
         raise Invalid("give --fleet PREFIX, or a --config that has [fleet] prefix")
-    logs.configure("error")
-    warn_of_unread_variable(settings.etcd.endpoints)
 
     async def run(prefix: str) -> T:
         async with Asker(settings.etcd, prefix, options["ignore_silent"]) as asker:

@@ -1,6 +1,7 @@
 """What one sidecar has to say to each kind of question."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Service
@@ -30,7 +31,7 @@ class Answers:
             would_be = [each.service(each.segment_of(ask.service) or "") for each in patterns]
             return Answer(keys=Scope.of(would_be[0].key_range) if would_be else None)
         table, found = service.table, set[str]()
-        for record, instance in table.live(list(table.records) if ask.addresses else ()):
+        for record, instance in table.live(_candidates(service, ask.addresses)):
             recorded = table.reader.recorded(record)
             if {instance.address, *recorded}.intersection(ask.addresses):
                 found.update(recorded if ask.every_scheme else recorded[:1])
@@ -42,13 +43,15 @@ class Answers:
             table, keys = service.table, Scope.of(service.config.key_range)
             rules = [rule for rule in ask.rules if concerns(rule, keys) and not rule.cleared]
             apply = Enforcer(rules, table.reader.recorded).apply
-            ready = [(k, i) for k, i in table.members.items() if i.state == "ready"]
+            ready = ((k, i) for k, i in table.members.items() if i.state == "ready")
             after = (apply(table.records[k], i) if k in table.records else i for k, i in ready)
-            left = [each for each in after if isinstance(each, Instance) and each.state == "ready"]
-            if ready and not left:
+            staying = (i for i in after if isinstance(i, Instance) and i.state == "ready")
+            canaries = [rule.canary() for rule in rules if rule.kind == "canary"]
+            left = list(staying if canaries else islice(staying, 1))
+            if not left and any(i.state == "ready" for _, i in table.members.items()):
                 answer.objection = f"it would leave {service.name} with no ready instance"
-            for rule in (each for each in rules if each.kind == "canary"):
-                answer.notes += shortfalls(left, rule.canary())
+            for canary in canaries:
+                answer.notes += shortfalls(left, canary)
         return answer
 
     def confirm(self, ask: Ask, since: int, newcomer: bool) -> Answer:
@@ -67,9 +70,10 @@ class Answers:
         key = ask.keys.prefix if ask.keys and ask.keys.exact else None
         for service in self._services(ask.keys):
             for address in map(service.table.reader.published, ask.addresses):
-                answer.knows |= has_seen(service, address)
                 if why := self._undrained(service, address, key, newcomer):
                     answer.wait = f"{service.name}: {why}"
+                elif not (answer.wait or answer.knows):  # only a final answer's counts
+                    answer.knows = has_seen(service, address)
             if service.freshness.etcd_revision < revision:
                 answer.wait = answer.wait or f"{service.name} has not caught up with etcd"
         return answer
@@ -101,6 +105,15 @@ class Answers:
             if near and not (known.is_fresh(now) and known.etcd_revision >= revision):
                 return f"pattern {pattern.name!r} has not caught up with etcd"
         return None
+
+
+def _candidates(service: Service, addresses: list[str]) -> list[bytes]:
+    """The keys whose records may have one of these addresses. Reading them all would be slow."""
+    table = service.table
+    if not addresses or service.config.format == "kratos":  # its other schemes are in no instance
+        return list(table.records) if addresses else []
+    published = {*addresses, *map(table.reader.published, addresses)}
+    return [record.key for record, each in table.live(table.records) if each.address in published]
 
 
 def _listed(names: list[str]) -> str:

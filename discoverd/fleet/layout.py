@@ -9,6 +9,7 @@
 Sidecars watch `orders/` alone, so one that sees a question has seen every earlier rule.
 """
 
+from collections.abc import Mapping
 from typing import Literal, TypeVar
 from urllib.parse import quote
 
@@ -48,7 +49,19 @@ class Layout:
         keys = ("key=" if rule.keys.exact else "") + quote(rule.keys.prefix, safe="")
         return self.rules + "/".join(filter(None, [rule.kind, keys, rule.address])).encode()
 
-    def read_rule(self, key: bytes, value: bytes) -> Rule:
+    def read_rules(
+        self, stored: Mapping[bytes, bytes]
+    ) -> tuple[dict[bytes, Rule], dict[bytes, str]]:
+        """Those that can be read, and why the others cannot."""
+        rules, unreadable = {}, {}
+        for key, value in stored.items():
+            try:
+                rules[key] = self._read_rule(key, value)
+            except Invalid as error:
+                unreadable[key] = str(error)
+        return rules, unreadable
+
+    def _read_rule(self, key: bytes, value: bytes) -> Rule:
         if len(value) > MAX_RULE_BYTES:
             raise Invalid(f"it is larger than {MAX_RULE_BYTES} bytes")
         if self.rule_key(rule := decode(value, Rule)) != key:

@@ -140,7 +140,7 @@ class Member:
         while not self.presence.entry.serves(ask.keys):  # a reload may change that
             await asyncio.sleep(0.5)
         key = self._layout.answers_to(record.key)
-        since, backoff = self._catalog.versions.last, Backoff(0.01, 0.2)
+        since, backoff = self._catalog.versions.last, Backoff(0.002, 0.2)
         told, tell_at = None, self._clock.awake() + 0.3  # most waits are over by then
         while True:
             joined = self.presence.key.revision

@@ -29,6 +29,7 @@ from discoverd.model import KeyRange
 
 QUICK = 2.0  # for questions that sidecars answer at once, so that a frozen one costs little
 SLOW = 10.0  # the same, while none has answered
+LATEST = 9_999_999_999.999  # an `until` that takes the most room
 MAX_PRUNED = 50  # in one transaction, whose size etcd limits
 
 
@@ -74,7 +75,7 @@ class Operator:
             raise NotFound(f"no sidecar has seen {address} in {service}; is it a typo?")
         return result
 
-    async def order(self, draft: Rule, wait: bool) -> Outcome:
+    async def order(self, draft: Rule, wait: bool, lasts: float | None = None) -> Outcome:
         """Write the draft for the records that its `service` and `published` mean."""
         keys, recorded = await self._find(draft.service, draft.published, draft.cleared)
         if draft.kind == "disable" and draft.cleared:  # the instance may be gone by now
@@ -86,7 +87,8 @@ class Operator:
         if draft.kind == "disable" and not (recorded or self._force):
             raise NotFound(f"no sidecar has {draft.published} in {draft.service}; --force goes on")
         addresses = recorded or [draft.address]
-        outcome = await self._write([replace(draft, keys=keys, address=a) for a in addresses])
+        drafts = [replace(draft, keys=keys, address=each) for each in addresses]
+        outcome = await self._write(drafts, lasts)
         if wait:
             ask = Ask(format=1, kind="confirm", keys=keys, rules=outcome.rules)
             outcome.round = await self._asker.ask(ask, self._timeout)
@@ -122,7 +124,7 @@ class Operator:
         choices = " and ".join(quoted(each.prefix) for each in sorted(scopes)[:5])
         raise Error(f"sidecars call both {choices} {quoted(service)}; choose with --prefix")
 
-    async def _write(self, drafts: list[Rule]) -> Outcome:
+    async def _write(self, drafts: list[Rule], lasts: float | None) -> Outcome:
         """If another operator writes in between, look again: the two together may leave nothing."""
         rules_range = KeyRange(self._layout.rules)
         while True:
@@ -136,6 +138,9 @@ class Operator:
             if drafts[0].cleared:
                 lease = await asker.in_time(asker.key.grant(FORGET_AFTER))
             over = [k for k, r in stored.rules.items() if (r.until or unix) + FORGET_AFTER < unix]
+            if lasts:  # from now: the questions may have taken seconds
+                until = round(time.time() + lasts, 3)
+                rules = {key: replace(rule, until=until) for key, rule in rules.items()}
             changes = [put(key, rule, lease) for key, rule in rules.items()]
             changes += [delete(key) for key in over[:MAX_PRUNED] if key not in rules]
             no_newer: dict[str, Any] = {"key": rules_range.start, "range_end": rules_range.end}
@@ -144,7 +149,8 @@ class Operator:
                 return Outcome(list(rules.values()), notes)
 
     async def _preview(self, rules: list[Rule], stored: Stored, unix: float) -> list[str]:
-        if any(len(msgspec.json.encode(rule)) > MAX_RULE_BYTES for rule in rules):
+        longest = (replace(rule, until=LATEST) for rule in rules)
+        if any(len(msgspec.json.encode(rule)) > MAX_RULE_BYTES for rule in longest):
             raise Invalid(f"a rule may have {MAX_RULE_BYTES} bytes at most; shorten the reason")
         for other in stored.rules.values():
             if other.in_force(unix) and any(_stands_against(other, rule) for rule in rules):
@@ -176,13 +182,8 @@ class Operator:
 
     async def _stored(self) -> Stored:
         reply = await self._asker.transact(success=[under(self._layout.rules)])
-        stored = Stored({}, {}, reply.header.revision)
-        for kv in reply.responses[0].response_range.kvs:
-            try:
-                stored.rules[kv.key] = self._layout.read_rule(kv.key, kv.value)
-            except Invalid as error:
-                stored.unreadable[kv.key] = str(error)
-        return stored
+        stored = {kv.key: kv.value for kv in reply.responses[0].response_range.kvs}
+        return Stored(*self._layout.read_rules(stored), reply.header.revision)
 
 
 def _stands_against(other: Rule, new: Rule) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from discoverd.config.rules import Rule
-from discoverd.errors import Invalid, quoted
+from discoverd.errors import quoted
 from discoverd.fleet.layout import FORGET_AFTER, MAX_RULES, Layout
 from discoverd.model import Changes, Record, Snapshot
 
@@ -69,7 +69,7 @@ class Orders:
 
     def apply(self, changes: Changes, unix: float) -> bool:
         """Return whether a rule was lost. One is cleared by writing over it, never by a delete."""
-        kept_before = len(self.kept)
+        kept_before, written = len(self.kept), {}
         for key, record in changes.items():
             if record is None and key in self.rules and self.rules[key].in_force(unix):
                 self.kept.add(key)
@@ -81,10 +81,10 @@ class Orders:
             if record and key.startswith(self._layout.asks):
                 self.asks[key] = record
             elif record:
-                try:
-                    self.rules[key] = self._layout.read_rule(key, record.value)
-                except Invalid as error:
-                    self.unreadable[key] = str(error)
+                written[key] = record.value
+        rules, unreadable = self._layout.read_rules(written)
+        self.rules |= rules
+        self.unreadable |= unreadable
         return len(self.kept) > kept_before
 
     def why_not_in_force(self, rule: Rule, unix: float) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import random
 import re
 from collections.abc import Iterable
 
@@ -97,17 +98,26 @@ class Presence:
 
     async def _sweep(self) -> None:
         await self.key.written.wait()
+        layout, first = self._layout, True
+        # At first only its own keys, or a fleet that starts together would read N rosters.
+        own = under(self._entry_key, range_end=b""), under(layout.alive + f"{self._name}/".encode())
         while True:
             try:
-                pause = await self._sweep_once()
+                pause = SWEEP * await self._sweep_once(own if first else [under(layout.roster)])
+                # The first pause spreads the fleet's sweeps evenly.
+                pause, first = pause * (random.random() if first else 1), False
             except Error as error:
                 pause = SWEEP
                 log.warning("cannot read the fleet's roster", reason=str(error))
             await asyncio.sleep(tasks.jittered(pause))
 
-    async def _sweep_once(self) -> float:
-        reply = await self.key.transact(success=[under(self._layout.roster)])
-        sidecars = roster.read(self._layout, reply.responses[0].response_range.kvs)
+    async def _sweep_once(self, reads: Iterable[object]) -> int:
+        """Return how many sidecars share this work."""
+        reply = await self.key.transact(
+            success=[*reads, under(self._layout.alive, count_only=True)]
+        )
+        *listed, running = (each.response_range for each in reply.responses)
+        sidecars = roster.read(self._layout, (kv for each in listed for kv in each.kvs))
         unix, own = self._clock.unix(), sidecars.get(self._name, roster.Sidecar(self._name))
         self.first_joined = self.first_joined or own.created
         if len(own.runs) > 1 and not self.twins:
@@ -126,4 +136,4 @@ class Presence:
             else:
                 continue
             await self.key.transact(compare=[unchanged(key, each.modified)], success=[change])
-        return SWEEP * max(1, sum(bool(each.runs) for each in sidecars.values()))
+        return max(1, int(running.count))

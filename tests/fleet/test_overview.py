@@ -63,8 +63,8 @@ def test_it_is_bounded_and_shared_and_refused_without_etcd(etcd, sidecar):
     before, started = transactions(), monotonic()
     with ThreadPoolExecutor(10) as pool:
         list(pool.map(daemon.get, ["/v1/fleet"] * 50))
-    # Two for each read, and the sidecar's own first look at the roster.
-    assert transactions() - before <= 2 * (1 + (monotonic() - started) // REUSE) + 1
+    # Two for each read, and the sidecar's own looks at the roster.
+    assert transactions() - before <= 2 * (1 + (monotonic() - started) // REUSE) + 2
     fleet = until(lambda: (reply := daemon.get("/v1/fleet")).status == 200 and reply.json)
     assert (len(fleet["sidecars"]), fleet["more_sidecars"]) == (200, 51)
     assert (len(fleet["drains"]), fleet["more_drains"]) == (20, 5)

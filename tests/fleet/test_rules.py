@@ -1,6 +1,7 @@
 """Rules reach every sidecar, and last."""
 
 import json
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -39,11 +40,15 @@ def test_rules_reach_the_same_records_under_any_name(etcd, sidecar, command):
     command("fleet", "floor", "web", "2.0.0")
     assert one.addresses() == two.addresses("front") == [C]
     assert two.addresses("all") == [B, C]
-    status = json.loads(command("fleet", "status", "--json"))
-    assert {name: each["state"] for name, each in status["sidecars"].items()} == {
-        "one": "current",
-        "two": "current",
-    }
+
+    def answered_status():
+        """It gives a slow sidecar only 2 s."""
+        text = command("fleet", "status", "--json")
+        return "has not answered" not in text and json.loads(text)
+
+    status = until(answered_status)
+    states = {name: each["state"] for name, each in status["sidecars"].items()}
+    assert states == {"one": "current", "two": "current"}
     assert [rule["kind"] for rule in status["rules"]] == ["canary", "disable", "floor"]
 
     for clearing in (
@@ -124,6 +129,12 @@ def test_what_is_refused_writes_nothing(etcd, sidecar, command):
     assert not etcd.read("discoverd/orders/")
     command("fleet", "floor", "web", "3.0.0", "--force")
     assert daemon.addresses() == []
+
+
+def test_a_command_says_that_etcdctls_variable_is_not_read():
+    """With no fleet named, it ends before it dials anything."""
+    result = cli("fleet", "status", env=os.environ | {"ETCDCTL_ENDPOINTS": "127.0.0.1:1"})
+    assert "ETCDCTL_ENDPOINTS is not read" in result.stderr
 
 
 def test_two_operators_cannot_take_the_last_two_out(etcd, sidecar):
