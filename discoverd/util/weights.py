@@ -66,6 +66,8 @@ class Shares:
         return sum(weight * self.counts[group] for group, weight in weights.items())
 
     def _weigh(self, groups: list[Group]) -> Weights:
+        if len(groups) == 1:  # the usual case needs no arithmetic
+            return {groups[0]: 1}
         canary, others = ({g: g[2] for g in groups if g[1] == side} for side in (True, False))
         if canary and others:
             part, whole = self._part.as_integer_ratio()

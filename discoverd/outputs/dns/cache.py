@@ -31,7 +31,7 @@ class ReplyCache:
     def make_room(self) -> None:
         """Call this before asking `Askers` for a note, since it may end those that they gave."""
         while self._bytes > MAX_BYTES:
-            self.drop(None if None in self._sizes else next(iter(self._sizes)))
+            self.drop(next(iter(self._sizes)))  # the oldest
 
     def put(
         self,

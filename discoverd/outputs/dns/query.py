@@ -1,22 +1,21 @@
 """Reads queries, and tells from their bytes alone which of them ask the same."""
 
 import re
-from functools import lru_cache
+import struct
 from typing import NamedTuple
 
 import dns.exception
 import dns.message
 import dns.name
-from dns import flags, opcode, rcode
-from dns.rdatatype import RdataType
+from dns import opcode, rcode
 
 HEADER = 12
 
 _USUAL_KEY = re.compile(
     rb"""
-    .. \x00\x01 \x00{5} (?: \x00 | (?P<opt>\x01) )  # flags, one question, and perhaps a record
-    [^\x00\xc0-\xff]{,254} \x00 ....                # a name with no pointer, its type and its class
-    (?(opt) \x00 \x00\x29 .{6} )                    # that record is OPT, here without its options
+    (?P<flags>..) \x00\x01 \x00{5} (?:\x00|(?P<opt>\x01))  # one question, and perhaps one record
+    (?P<name>[^\x00\xc0-\xff]*\x00) (?P<question>....)     # with no pointer; type and class
+    (?(opt) \x00\x00\x29 (?P<edns>.{6}))                   # the record is OPT; no options here
     """,
     re.DOTALL | re.VERBOSE,
 )
@@ -24,12 +23,12 @@ _USUAL_KEY = re.compile(
 
 class Query(NamedTuple):
     name: dns.name.Name
-    kind: RdataType
+    kind: int
     klass: int
     flags: int
-    edns: int  # its version, or -1
-    dnssec_ok: int
-    payload: int
+    payload: int = 0
+    edns: int = -1  # its version
+    edns_flags: int = 0
 
 
 class Unreadable(Exception):
@@ -51,25 +50,28 @@ def split(packet: bytes) -> tuple[bytes, bytes]:
 def read(packet: bytes) -> tuple[Query, bytes, bytes | None]:
     """Also return its spelling, and its key if that stands for all of it."""
     key, spelling = split(packet)
-    if usual := _USUAL_KEY.fullmatch(key):
-        return _parse_known(b"id" + key + (b"\0\0" if usual["opt"] else b"")), spelling, key
-    query = _parse(packet)
-    return query, (query.name.to_wire() or b"")[:-1], None
-
-
-def _parse(packet: bytes) -> Query:
+    usual = _USUAL_KEY.fullmatch(key)
     try:
-        message = dns.message.from_wire(packet)
+        query = _from_key(usual) if usual else _from_packet(packet)
     except (dns.exception.DNSException, ValueError):
         raise Unreadable(rcode.FORMERR) from None
-    if message.opcode() != opcode.QUERY:
+    if opcode.from_flags(int.from_bytes(packet[2:4])) != opcode.QUERY:
         raise Unreadable(rcode.NOTIMP)
-    if len(message.question) != 1:
+    if query is None:
         raise Unreadable(rcode.FORMERR)
-    asked = message.question[0]
-    edns = message.edns, message.ednsflags & flags.DO, message.payload
+    return (query, spelling, key) if usual else (query, (query.name.to_wire() or b"")[:-1], None)
+
+
+def _from_key(key: re.Match[bytes]) -> Query:
+    """Several times quicker than dnspython's reading of a whole message."""
+    name, _ = dns.name.from_wire(key["name"], 0)
+    edns = struct.unpack("!HxBH", key["edns"]) if key["edns"] else ()
+    return Query(name, *struct.unpack("!HHH", key["question"] + key["flags"]), *edns)
+
+
+def _from_packet(packet: bytes) -> Query | None:
+    message = dns.message.from_wire(packet)
+    if len(message.question) != 1:
+        return None
+    asked, edns = message.question[0], (message.payload, message.edns, message.ednsflags)
     return Query(asked.name, asked.rdtype, asked.rdclass, message.flags, *edns)
-
-
-# A question outlives its answers. No key is longer than 280 bytes, so this takes a few MB at most.
-_parse_known = lru_cache(maxsize=2048)(_parse)

@@ -97,7 +97,7 @@ class _Server:
         if reply := self._cache.reply(packet, peer, tcp):
             return reply
         # Answering an answer could start a loop between two servers.
-        if len(packet) < HEADER or int.from_bytes(packet[2:4]) & flags.QR:
+        if len(packet) < HEADER or int.from_bytes(packet[2:4]) & flags.QR.value:
             return None
         try:
             return await self._answer(packet, peer, tcp)
@@ -117,7 +117,7 @@ class _Server:
         if view and tcp and replies.left_out:
             self._left_out[view] = replies.left_out
         self._cache.make_room()
-        note = self.askers.of(view, rdatatype.to_text(query.kind)) if view else _no_note
+        note = self.askers.of(view, rdatatype.RdataType.to_text(query.kind)) if view else _no_note
         note(peer)
         if not (reply := next(turns := iter(replies), None)):
             return await self._answer(packet, peer, tcp)  # it has ceased to hold just now

@@ -18,6 +18,10 @@ TTL = 1
 TCP_SIZE = 65535
 MAX_UDP_SIZE = 65000  # loopback carries this much, and clients ask for what their path allows
 ROTATION_BYTES = 128 << 10  # the orders of one answer are kept, up to this much
+# As plain numbers, since arithmetic on an enum is slow.
+_QR, _AA, _TC, _ECHOED, _DO = map(
+    int, (flags.QR, flags.AA, flags.TC, flags.RD | flags.CD, flags.DO)
+)
 _REPLY_OVERHEAD = 150  # bytes of Python's objects
 QUESTION = b"\xc0\x0c"  # a compression pointer to the name in the question
 
@@ -60,12 +64,12 @@ class Replies:
     def __init__(self, query: Query, answer: Answer, tcp: bool) -> None:
         self._after_name = struct.pack("!BHH", 0, query.kind, query.klass)
         self._answer = answer
-        self._flags = int(flags.QR | (query.flags & (flags.RD | flags.CD)) | (answer.code & 0xF))
+        self._flags = _QR | (query.flags & _ECHOED) | (answer.code & 0xF)
         if answer.code in (rcode.NOERROR, rcode.NXDOMAIN):
-            self._flags |= flags.AA.value
+            self._flags |= _AA
         self._opt = b""
         if query.edns >= 0:
-            code, dnssec_ok = answer.code >> 4, query.dnssec_ok  # RFC 3225 echoes it
+            code, dnssec_ok = answer.code >> 4, query.edns_flags & _DO  # RFC 3225 echoes it
             self._opt = struct.pack("!BHHBBHH", 0, rdatatype.OPT, 4096, code, 0, dnssec_ok, 0)
         limit = TCP_SIZE if tcp else min(max(query.payload if self._opt else 0, 512), MAX_UDP_SIZE)
         question = sum(len(label) + 1 for label in query.name.labels) + 4
@@ -104,6 +108,6 @@ class Replies:
         answers = [entry.answer for entry in entries]
         additional = [entry.additional for entry in entries if entry.additional]
         counts = 1, len(answers), bool(authority), len(additional) + bool(self._opt)
-        truncated = flags.TC.value if len(entries) < self._answer.size else 0
+        truncated = _TC if len(entries) < self._answer.size else 0
         header = struct.pack("!5H", self._flags | truncated, *counts)
         return header, b"".join([self._after_name, *answers, authority, *additional, self._opt])

@@ -66,17 +66,14 @@ class Zone:
                 del self._below[parent]
 
     async def answer(
-        self, name: dns.name.Name, kind: RdataType, klass: int
+        self, name: dns.name.Name, kind: int, klass: int
     ) -> tuple[Answer, View | None]:
         """Return the answer, and the view with whose routes it stands or falls."""
         transfer = kind in (rdatatype.AXFR, rdatatype.IXFR)
-        if (
-            not name.is_subdomain(ORIGIN)
-            or klass not in (rdataclass.IN, rdataclass.ANY)
-            or transfer
-        ):
+        inside = name.labels[-2:-1] and name.labels[-2].lower() == ORIGIN.labels[0]
+        if not inside or klass not in (rdataclass.IN, rdataclass.ANY) or transfer:
             return Answer(rcode.REFUSED), None
-        text = name.relativize(ORIGIN).to_text().lower()
+        text = dns.name.Name(name.labels[:-2]).to_text().lower()
         if text == "@" and kind == rdatatype.SOA:
             return Answer(rcode.NOERROR, 1, lambda _: Entry(_SOA)), None
         services = self._roster.folded
@@ -123,11 +120,10 @@ def _readings(text: str) -> Iterator[tuple[str, str]]:
         yield label, rest
 
 
-def _about(service: str, routes: Routes, label: str, kind: RdataType, anchor: float) -> Answer:
+def _about(service: str, routes: Routes, label: str, kind: int, anchor: float) -> Answer:
     if label == "_":
         if kind not in (rdatatype.SRV, rdatatype.ANY):
             return _NO_DATA
-        parent = dns.name.from_text(service.lower(), ORIGIN).to_wire() or b""
         if not (targets := routes.cache.get(Routes.active, routes)):
             return Answer(rcode.NOERROR, 1, lambda _: _PLACEHOLDER)
         # HAProxy ignores SRV priorities, so those that stand by are not listed.
@@ -135,7 +131,7 @@ def _about(service: str, routes: Routes, label: str, kind: RdataType, anchor: fl
         return Answer(
             rcode.NOERROR,
             len(targets),
-            lambda n: _srv(parent, targets[n].address, weights[targets[n].group]),
+            lambda n: _srv(service, targets[n].address, weights[targets[n].group]),
             anchor=anchor,
         )
     if not label:
@@ -152,7 +148,7 @@ def _srv_weights(routes: Routes) -> Weights:
     return {group: min(weight * WEIGHT, MAX_WEIGHT) for group, weight in weights.items()}
 
 
-def _ips(routes: Routes) -> dict[RdataType, list[str]]:
+def _ips(routes: Routes) -> dict[int, list[str]]:
     if routes.shares.lists_all:
         return _by_kind(list(dict.fromkeys(chain.from_iterable(routes.render(_page_ips)))))
     # The canary must fit into each answer, which has one family and no ports.
@@ -166,7 +162,7 @@ def _page_ips(endpoints: list[Endpoint]) -> list[str]:
     return [address.split(each.address)[0] for each in endpoints if each.ready]
 
 
-def _by_kind(ips: list[str]) -> dict[RdataType, list[str]]:
+def _by_kind(ips: list[str]) -> dict[int, list[str]]:
     four, six = [ip for ip in ips if ":" not in ip], [ip for ip in ips if ":" in ip]
     return {rdatatype.A: four, rdatatype.AAAA: six, rdatatype.ANY: ips}
 
@@ -175,17 +171,21 @@ def _kind(ip: str) -> RdataType:
     return rdatatype.AAAA if ":" in ip else rdatatype.A
 
 
+def _packed(ip: str) -> bytes:
+    return ip_address(ip).packed if ":" in ip else socket.inet_aton(ip)
+
+
 @lru_cache(maxsize=4096)
 def _address(ip: str) -> Entry:
-    return Entry(record(QUESTION, _kind(ip), ip_address(ip).packed))
+    return Entry(record(QUESTION, _kind(ip), _packed(ip)))
 
 
 @lru_cache(maxsize=4096)
-def _srv(parent: bytes, where: str, weight: int) -> Entry:
+def _srv(service: str, where: str, weight: int) -> Entry:
     ip, port = address.split(where)
-    packed = ip_address(ip).packed
-    label = f"{packed.hex()}-{port}".encode()
-    target = bytes([len(label)]) + label + parent
+    packed = _packed(ip)
+    labels = f"{packed.hex()}-{port}.{service.lower()}.discoverd.".encode().split(b".")
+    target = b"".join([bytes([len(label)]) + label for label in labels])
     srv = record(QUESTION, rdatatype.SRV, struct.pack("!HHH", 0, weight, port) + target)
     return Entry(srv, record(target, _kind(ip), packed))
 
