@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
@@ -35,13 +36,23 @@ async def streaming(call: Call) -> AsyncIterator[None]:
         raise asyncio.CancelledError from None
 
 
-def source(call: Call) -> str | None:
-    """What tells its connection from others. Those on a Unix socket all look alike."""
-    return peer if (peer := call.peer()).startswith("ip") else None
-
-
 def caller(call: Call) -> tuple[str | None, str]:
     """The peer's IP address, or None on a Unix socket, and its user agent."""
-    kind, _, rest = call.peer().partition(":")
-    ip = unquote(rest.rpartition(":")[0]).strip("[]") if kind.startswith("ip") else None
-    return ip, str(dict(call.invocation_metadata() or ()).get("user-agent", ""))
+    return connection(call.peer())[0], agent(call)
+
+
+@lru_cache(maxsize=1024)
+def connection(peer: str) -> tuple[str | None, str | None]:
+    """Its IP address, and what tells it from others. Those on a Unix socket all look alike."""
+    kind, _, rest = peer.partition(":")
+    if not kind.startswith("ip"):
+        return None, None
+    return unquote(rest.rpartition(":")[0]).strip("[]"), peer
+
+
+def agent(call: Call) -> str:
+    """Read at each call, since a proxy carries those of many programs on one connection."""
+    for name, value in call.invocation_metadata() or ():
+        if name == "user-agent":
+            return str(value)
+    return ""

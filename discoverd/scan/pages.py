@@ -14,6 +14,7 @@ from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Denied
 
 PAGE, PAGE_BYTES = 500, 1 << 20
+MANY = 10_000  # keys left in a range, past which narrower ranges cost etcd less
 _BEYOND = b"\xff" * 64  # stands for etcd's "no end", and sorts as that should
 _WRITE_ONLY = 1
 
@@ -67,10 +68,11 @@ async def read(connection: Connection, span: Span) -> AsyncIterator[Sequence[Any
             start, depth = end, max(0, min(depth, len(end)) - 1)
         else:
             start = kvs[-1].key + b"\0"
-            if reply.count > 20 * PAGE:
+            if reply.count > MANY:
                 depth = max(depth, len(commonprefix([kvs[0].key, start])))  # noqa: RUF071
         yield kvs
-        await asyncio.sleep(took)  # etcd works for us half of the time at most
+        # etcd works for us half of the time at most. It has rested while the page was looked at.
+        await asyncio.sleep(began + 2 * took - monotonic())
 
 
 async def _ask(connection: Connection, span: Span, limit: int) -> Any:

@@ -12,12 +12,13 @@ from discoverd.delivery.subscription import Kind, Subscription
 from discoverd.errors import Error, Invalid
 from discoverd.outputs.context import Context
 from discoverd.outputs.grpc import messages
-from discoverd.outputs.grpc_calls import Call, Methods, abort, caller, source, streaming
+from discoverd.outputs.grpc_calls import Call, Methods, abort, agent, caller, connection, streaming
 from discoverd.util import durations
 from discoverd.v1.discovery_pb2 import Selector, WatchRequest
 
 MAX_SELECTORS = 2000
 MAX_SELECTOR_BYTES = 8192  # the same as an HTTP request line
+CACHED_SELECTOR_BYTES = 256  # with the cache's count, this keeps it to a few MB
 
 
 class Discovery:
@@ -34,17 +35,19 @@ class Discovery:
 
     async def _get(self, request: bytes, call: Call) -> bytes:
         catalog, view = self._catalog, None
+        ip, source = connection(call.peer())
         try:
-            name, filter_, max_stale = _selected(request)
+            select = _selected if len(request) > CACHED_SELECTOR_BYTES else _selected_before
+            name, filter_, max_stale = select(request)
             view = catalog.service(name).whole
             if filter_ != NO_FILTER:
                 view = catalog.view(name, filter_)
             stale = view.require(now := catalog.clock.now(), max_stale)
         except Error as error:
             if view:
-                self._consumers.polled(*caller(call), source(call), view, False)
+                self._consumers.polled(ip, agent(call), source, view, False)
             await abort(call, error)
-        self._consumers.polled(*caller(call), source(call), view, True)
+        self._consumers.polled(ip, agent(call), source, view, True)
         return messages.whole_set(view, now) if stale else view.cache.get(messages.whole_set, view)
 
     async def _watch(self, request: WatchRequest, call: Call) -> None:
@@ -79,7 +82,6 @@ async def _stream(subscription: Subscription, call: Call) -> None:
         subscription.acknowledge(delivery)
 
 
-@lru_cache(maxsize=4096)
 def _selected(encoded: bytes) -> tuple[str, Filter, float | None]:
     if len(encoded) > MAX_SELECTOR_BYTES:
         raise Invalid(f"a selector may have {MAX_SELECTOR_BYTES} bytes at most")
@@ -95,3 +97,6 @@ def _selected(encoded: bytes) -> tuple[str, Filter, float | None]:
     )
     max_stale = durations.seconds(selector.max_stale) if selector.max_stale else None
     return selector.service, filter_, max_stale
+
+
+_selected_before = lru_cache(maxsize=2048)(_selected)
