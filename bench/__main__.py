@@ -18,6 +18,8 @@ from bench import (  # noqa: E402
     footprint,
     latency,
     lookups,
+    register,
+    scan,
     throughput,
     wide,
 )
@@ -39,6 +41,7 @@ TABLES = [
     (["Work", "Set of 100", "Set of 100,000"], [wide.by_size, client.client]),
     (["Work", "Result"], [wide.shapes, wide.formats, wide.stalls, wide.commands, wide.million]),
     (["Work", "Result"], [disk.disk]),
+    (["Work", "Result"], [scan.scan, register.register]),
     (["Program", "Median", "Worst"], [balancers.balancers]),
     (["Work", "Result"], [audits.other_keys, fleet.receipt, fleet.fleet, fleet.grpc_proxy]),
 ]

@@ -1,12 +1,10 @@
 """`discoverd register` with each kind of check: its cost, and how soon a dead server is out."""
 
 import os
-import signal
-import sys
 import time
 from pathlib import Path
 
-from bench.rig import cpu, megabytes, ms, timed
+from bench.rig import cpu, megabytes, ms
 from tests.support.registered import BACKEND
 from tests.support.system import DISCOVERD, accepts, free_address, until
 

@@ -5,7 +5,7 @@ import os
 import random
 import time
 
-from bench.rig import CORES, cpu, instance, ms, on, record
+from bench.rig import CORES, cpu, instance, ms, record
 from discoverd.model import slices
 from tests.support.system import DISCOVERD
 
@@ -39,7 +39,5 @@ def scan(rig):
         child.process.returncode = status
         assert status == 0 and f"Read {size:,} keys" in child.output, child.output[-500:]
         own, of_etcd = used.ru_utime + used.ru_stime, cpu(etcd.child.pid) - before
-        yield (
-            f"`discoverd scan` of {size:,} keys",
-            f"{ms(seconds)}; CPU {ms(own)}, and {ms(of_etcd)} of etcd's; {used.ru_maxrss / 1e3:.0f} MB",
-        )
+        cost = f"CPU {ms(own)}, and {ms(of_etcd)} of etcd's; {used.ru_maxrss / 1e3:.0f} MB"
+        yield f"`discoverd scan` of {size:,} keys", f"{ms(seconds)}; {cost}"

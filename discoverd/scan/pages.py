@@ -14,7 +14,7 @@ from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Denied
 
 PAGE, PAGE_BYTES = 500, 1 << 20
-MANY = 10_000  # keys left in a range, past which narrower ranges cost etcd less
+MANY = 3000  # keys left in a range, past which narrower ranges cost etcd less
 _BEYOND = b"\xff" * 64  # stands for etcd's "no end", and sorts as that should
 _WRITE_ONLY = 1
 
