@@ -4,10 +4,12 @@ import asyncio
 import gc
 import signal
 import socket
+import sys
 from contextlib import AsyncExitStack, aclosing, suppress
 from urllib.parse import quote
 
 import structlog
+from msgspec.structs import replace
 
 from discoverd import __version__
 from discoverd.catalog.catalog import Catalog
@@ -32,6 +34,7 @@ from discoverd.outputs.http import server as http
 from discoverd.outputs.xds import service as xds
 from discoverd.routing.router import Router
 from discoverd.state import folder, warm_start
+from discoverd.state.history.recorder import Recorder
 from discoverd.state.saver import Saver
 from discoverd.state.store import Store
 from discoverd.util import tasks
@@ -61,6 +64,7 @@ def check(sources: Sources) -> Config:
 
 async def serve(sources: Sources) -> None:
     """Serve until SIGTERM or SIGINT."""
+    sys.setswitchinterval(0.001)  # how long a thread that saves or renders may hold up the loop
     config = check(sources)
     warn_of_unread_variable(config.etcd.endpoints)
     first = config.state.dir / quote(config.listen.http, safe="")
@@ -88,6 +92,7 @@ class _Daemon:
         sink = self._member.gate if self._member else self._writer
         self._mirror = mirror = Mirror(config.etcd, sink, clock, state.cluster)
         self._saver = Saver(store, config, catalog, lambda: mirror.settled_cluster)
+        history = Recorder(catalog, store.folder, mirror.ended_leases)
         self._context = Context(
             config=config,
             folder=sources.folder,
@@ -96,14 +101,14 @@ class _Daemon:
             consumers=consumers,
             receipts=receipts,
             store=store,
+            history=history,
             supervisor=supervisor,
             descriptors=Descriptors(),
             fleet=self._member.overview.get if self._member else None,
             reports={
                 "uptime_seconds": lambda: round(clock.now() - started_at, 1),
                 "etcd": mirror.status,
-                "consumers": consumers.status,
-                "state": store.status,
+                "state": lambda: replace(store.status(), history_error=history.error),
                 "config": lambda: ConfigStatus(self._reload_error),
                 "changes": Changes(catalog).status,
                 **({"fleet": self._member.status} if self._member else {}),
@@ -137,12 +142,14 @@ class _Daemon:
                 context.consumers.run(),
                 context.descriptors.run(),
                 self._saver.run(),
+                context.history.run(),
                 self._reload_on(reload),
                 *([self._member.run(self._follow, self._saver.save)] if self._member else []),
             )
             notify("STOPPING=1")
             with suppress(TimeoutError):
-                await tasks.within(LAST_SAVE, self._saver.save(ages=True))
+                saving = self._saver.save(ages=True), context.history.stop()
+                await tasks.within(LAST_SAVE, asyncio.gather(*saving))
             with suppress(TimeoutError):
                 if self._member:
                     await tasks.within(

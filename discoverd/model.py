@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
+from itertools import islice
 from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 T = TypeVar("T")
 
-# Records handled between two turns of the event loop: about 10 ms of work.
+# Records handled between two turns of the event loop: a few milliseconds of work.
 SLICE = 1000
+MAX_DELTA = 10_000  # past this many changed keys of a set, a consumer gets the whole set instead
 # Seconds for which a proof keeps a set fresh. Streams too must hear within the promised 10.
 FRESH_FOR = 9.5
 DEFAULT_WEIGHT = 100
@@ -17,6 +19,11 @@ DEFAULT_WEIGHT = 100
 
 def slices(items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def chunks(items: Iterator[T]) -> Iterator[list[T]]:
+    while part := list(islice(items, SLICE)):
+        yield part
 
 
 # These structs hold no cycles. With `gc=False` a million of them cost the collector nothing.

@@ -1,6 +1,8 @@
 """Hands each event to the services that it concerns, and tells listeners what has changed."""
 
+import math
 from collections.abc import Callable, Collection
+from copy import copy
 
 from msgspec.structs import replace
 
@@ -23,6 +25,8 @@ from discoverd.util.clock import Clock
 
 SWEEP_INTERVAL = 60.0
 
+Rules = tuple[Rule, ...]
+
 
 class Catalog:
     def __init__(self, clock: Clock, last_version: int = 0) -> None:
@@ -33,7 +37,10 @@ class Catalog:
         self._claims = Claims(lambda: self.services.values())
         self.rulebook = Rulebook()
         self.has_stood_in = False  # something other than etcd's content has been served
-        shared = Shared(clock, self.versions, self.stopwatch, self._claims, self.rulebook)
+        self._alone: dict[Service, None] = {}
+        shared = Shared(
+            clock, self.versions, self.stopwatch, self._claims, self.rulebook, self._alone
+        )
         self.roster = Roster(shared, self.views, self._tell)
         self.services = self.roster.services
         self.hints = Hints(self.roster)
@@ -45,6 +52,7 @@ class Catalog:
         self._holding: set[Service] = set()  # those with held records, or ones that may be
         self._listeners: list[Callable[[Update], None]] = []
         self._pattern_listeners: list[Callable[[], None]] = []
+        self._rule_listeners: list[Callable[[Service, Rules, Rules], None]] = []
         self._expired_through = self._swept_at = clock.now()
 
     # Reading
@@ -55,6 +63,10 @@ class Catalog:
     def listen_to_patterns(self, listener: Callable[[], None]) -> None:
         """Hear when a pattern's state or problems may differ, and with them `ready`."""
         self._pattern_listeners.append(listener)
+
+    def listen_to_rules(self, listener: Callable[[Service, Rules, Rules], None]) -> None:
+        """Hear of a service's old rules and its new ones, before those take effect."""
+        self._rule_listeners.append(listener)
 
     def service(self, name: str) -> Service:
         return self.roster.get(name)
@@ -109,9 +121,12 @@ class Catalog:
 
     def set_rules(self, rules: list[Rule]) -> Steps:
         """No batch may be applied before it has ended."""
+        before = copy(self.rulebook)
         self.rulebook.set(rules)
         for service in list(self.services.values()):
-            wanted = self.rulebook.about(service.config.key_range)
+            wanted = self.rulebook.about(keys := service.config.key_range)
+            for listener in self._rule_listeners if (had := before.about(keys)) != wanted else ():
+                listener(service, had, wanted)
             if wanted != service.table.reader.rules and service.freshness.proved_at is not None:
                 self._tell((yield from service.reconfigure(service.config, moved=False)))
             yield
@@ -145,9 +160,11 @@ class Catalog:
                 yield
             if not pattern.freshness.known:
                 self._naming.add(pattern)
+            proved_at = pattern.freshness.proved_at
             pattern.listed(snapshot, parts)
             for segment in list(pattern.unclaimed):
-                yield from self.roster.claim(pattern, segment, starting=not self.ready)
+                since = -math.inf if proved_at is None else proved_at
+                yield from self.roster.claim(pattern, segment, since, starting=not self.ready)
             self._naming.discard(pattern)
             self._tell_of_patterns()
 
@@ -160,22 +177,32 @@ class Catalog:
             parts = sorted(pattern.apply(batch).items(), key=lambda p: p[0] not in pattern.services)
             for segment, changes in parts:
                 if (found := pattern.services.get(segment)) is None:
-                    list(self.roster.claim(pattern, segment))
+                    list(self.roster.claim(pattern, segment, None))
                     self._tell_of_patterns()
                 elif found.follows_events:
                     lost = {key: last for key, last in batch.lost.items() if key in changes}
                     self._tell(found.apply(replace(batch, changes=changes, lost=lost)))
 
     def prove(self, proof: Proof) -> None:
+        now, origins = self.clock.now(), self.roster.origins
+        alone = [s for each in proof.key_ranges for s in self.roster.by_range.get(each, ())]
         for pattern in self._patterns(proof.key_ranges):
+            was_fresh = pattern.freshness.is_fresh(now)
             pattern.prove(proof)
-        for service in self._reading(proof.key_ranges):
+            if pattern.freshness.is_fresh(now) != was_fresh:
+                self._flip_followers(pattern)
+            alone += [s for s in self._alone if s in origins and origins[s][0] is pattern]
+        for service in alone:
             if (update := service.prove(proof)).views:
                 self._tell(update)
+            if service in origins:
+                service.follow(origins[service][0])
 
     def lose(self, lost: Lost) -> None:
         self.ready = self.ready and not lost.disowned
         for pattern in self._patterns(lost.key_ranges):
+            for service in pattern.services.values():
+                service.stand_alone()
             pattern.lose(lost)
         for service in self._reading(lost.key_ranges):
             if (update := service.lose(lost)).views:
@@ -190,9 +217,11 @@ class Catalog:
         self._expired_through = now
         self.views.drop_idle(now)
         self.roster.drop_unexpected()
-        for service in self.services.values():
-            if since < service.freshness.fresh_until <= now:
-                self._tell(service.flip())
+        for service in [s for s in self._alone if since < s.freshness.fresh_until <= now]:
+            self._tell(service.flip())
+        for pattern in self.roster.patterns.values():
+            if since < pattern.freshness.fresh_until <= now:
+                self._flip_followers(pattern)
 
     def held_addresses(self) -> dict[str, View]:
         """Those that stay only while they accept connections, each with a view that has it."""
@@ -201,7 +230,7 @@ class Catalog:
 
     def unreachable(self, address: str) -> None:
         for holder in self._claims.holders.get(address, ()):
-            holder.lost_leases.end(holder.table.held_at(address))
+            holder.lost_leases.end(holder.table.held_at(address), "it accepts no connection")
 
     def release_held(self) -> None:
         for service in list(self._holding):
@@ -238,6 +267,12 @@ class Catalog:
         configured = [s for each in key_ranges for s in self.roster.by_range.get(each, ())]
         return configured + [s for p in self._patterns(key_ranges) for s in p.services.values()]
 
+    def _flip_followers(self, pattern: Pattern) -> None:
+        for service in pattern.services.values():
+            if service.leader:
+                self._tell(service.flip())
+        self._tell_of_patterns()
+
     def _tell(self, update: Update) -> None:
         service, cause = update.service, update.cause
         if cause is Cause.REMOVED:
@@ -245,7 +280,7 @@ class Catalog:
         elif service.table.held or not service.lost_leases.idle:
             self._holding.add(service)
         if self._holding and cause is not Cause.FRESHNESS:
-            moved = [key for key, _, _ in update.moves]
+            moved = [move.key for move in update.moves]
             self._claims.note(service, moved if cause is Cause.WRITTEN else service.table.records)
         if cause is not Cause.WRITTEN:
             awaited = service.freshness.awaited and cause is not Cause.REMOVED

@@ -1,8 +1,8 @@
 """Remembers when each address stopped being ready, as evidence for drain receipts."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
 
 from discoverd.catalog.table import Move
 
@@ -20,8 +20,8 @@ class Departures:
     def note(self, moves: Iterable[Move], version: int, was_known: bool) -> None:
         if not was_known:  # consumers keep their old set meanwhile, so this is their first news
             self.horizon = self._known_since = version
-        for _, old, new in moves:
-            if old is None or old == new:
+        for move in moves:
+            if (old := move.old) is None or old == move.new:
                 continue
             if old.state == "ready" or old.address not in self._when:
                 self._when[old.address] = version
@@ -40,6 +40,10 @@ class Departures:
 
     def latest(self) -> list[str]:
         return list(islice(reversed(self._when), SAVED))[::-1]
+
+    def after(self, version: int) -> Iterator[tuple[str, int]]:
+        """The newest first. Some may be ready again."""
+        return takewhile(lambda each: each[1] > version, reversed(self._when.items()))
 
     def get(self, address: str) -> int | None:
         when = self._when.get(address)

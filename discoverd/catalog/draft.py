@@ -1,16 +1,16 @@
-"""A service's next table and views, built off to the side in slices and then swapped in."""
+"""A service's next table, built off to the side in slices and then swapped in."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
-from discoverd.catalog.members import Members
+from discoverd.catalog.selection import Shift, shifts
 from discoverd.catalog.table import Move, Table
-from discoverd.catalog.view import View
+from discoverd.config.filters import Filter
 from discoverd.config.rules import Rule
 from discoverd.config.service import ServiceConfig
-from discoverd.model import SLICE, Instance, Record, Skip, slices
+from discoverd.model import Instance, Record, Skip, chunks, slices
 
 
 class Draft:
@@ -23,12 +23,12 @@ class Draft:
         self.moves: list[Move] = []
         self.skipped: list[tuple[bytes, Skip]] = []  # keys that are out for a new reason
         self._old = old
-        self._views: dict[View, Members] = {}
+        self._shifts: dict[Filter, Shift] = {}
 
-    def add(self, records: list[Record]) -> Iterator[None]:
+    def add(self, records: Sequence[Record]) -> Iterator[None]:
         table, before = self.table, self._old.skipped
         for part in slices(records):
-            table.apply({record.key: record for record in part})
+            table.load(part)
             skips = ((r.key, table.skipped.get(r.key)) for r in part) if table.skipped else ()
             self.skipped += [(key, skip) for key, skip in skips if skip and skip != before.get(key)]
             yield
@@ -40,25 +40,31 @@ class Draft:
             key = f"fallback/{address}"
             self.table.members.put(key.encode(), Instance(key, address, "", "", "ready", {}))
 
-    def compare(self, views: Iterable[View]) -> Iterator[None]:
-        """Work out the members of these views, and what has become of each old instance."""
-        table, self._views = self.table, {view: Members() for view in views}
-        for view, members in self._views.items():
-            for part in _chunks(table.members):
-                view.narrow(members, part, table.records)
-                yield
-        for part in _chunks(self._old.members):
-            self.moves += [(k, old, new) for k, old in part if (new := table.members.get(k)) != old]
+    def compare(self, filters: Collection[Filter], always: bool = False) -> Iterator[None]:
+        """Work out the moves, and what they do to each filter's set. A first list needs neither."""
+        if not (filters or always or self._old.records or self._old.members):
+            return
+        self._shifts = {each: Shift() for each in filters}
+        for part in differences(self._old, self.table):
+            self.moves += part
+            for each, shift in shifts(self._shifts, part).items():
+                self._shifts[each].add(shift)
             yield
 
-    def members(self, view: View) -> Members:
-        if view not in self._views:  # made while the others were being built
-            self._views[view] = Members()
-            view.narrow(self._views[view], self.table.members.items(), self.table.records)
-        return self._views[view]
+    def shift(self, filter_: Filter) -> Shift:
+        # A view can be made while the others are being compared.
+        return self._shifts.get(filter_) or shifts([filter_], self.moves)[filter_]
 
 
-def _chunks(members: Members) -> Iterator[list[tuple[bytes, Instance]]]:
-    items = members.items()
-    while part := list(islice(items, SLICE)):
-        yield part
+def differences(old: Table, new: Table) -> Iterator[list[Move]]:
+    """In slices."""
+    had, has, get = old.records.get, new.records.get, new.members.get
+    for part in chunks(old.members.items()):
+        yield [
+            Move(key, was, now, had(key), has(key))
+            for key, was in part
+            if (now := get(key)) != was or had(key) != has(key)
+        ]
+    for part in chunks(new.members.items()):
+        arrived = filterfalse(lambda each: old.members.get(each[0]), part)
+        yield [Move(key, None, now, had(key), has(key)) for key, now in arrived]

@@ -1,69 +1,134 @@
-"""Says of every key under a prefix why it is in the set or out."""
+"""Says of every key under a prefix why it is in the set or out, and searches those answers."""
 
-from collections import Counter
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import get_args
+from operator import attrgetter
+from typing import NamedTuple
 
+from msgspec import UNSET
+
+from discoverd.catalog import members
 from discoverd.catalog.freshness import Source
+from discoverd.catalog.members import Page
 from discoverd.catalog.service import Service
-from discoverd.config.filters import Filter
-from discoverd.model import Instance, Skip, slices
-from discoverd.v1.replies import Key, KeyStatus
+from discoverd.config.filters import NO_FILTER, Filter
+from discoverd.model import Instance, Record, Skip, slices
+from discoverd.v1.replies import Key
 
-STATUSES: tuple[KeyStatus, ...] = get_args(KeyStatus)
+PASSES = "passes the filters"
+_LOST = "held: its lease ended, as did all others, and its address still accepts connections"
 
-
-def rows(service: Service, what_if: Filter) -> Iterator[list[Key]]:
-    """Yield slices of rows in key order, all as they stood at the first."""
-    verdicts: dict[bytes, Instance | Skip] = dict(service.table.members.items())
-    verdicts.update(service.table.skipped)
-    check = what_if.checker()
-
-    def row(key: bytes) -> Key:
-        verdict = verdicts[key]
-        instance, skip = (None, verdict) if isinstance(verdict, Skip) else (verdict, check(verdict))
-        shown = instance or (skip.instance if skip else None)
-        result = Key(key.decode(errors="backslashreplace"), "ignored", "")
-        if skip:
-            result.status, result.reason, result.what_if = (
-                skip.kind.value,
-                skip.reason,
-                bool(instance),
-            )
-        elif instance:
-            result.status, result.reason = instance.state, _why_in(key, instance, service)
-        if shown:
-            result.address, result.id, result.version = shown.address, shown.id, shown.version
-            result.labels, result.held = shown.labels, shown.held
-        return result
-
-    for part in slices(sorted(verdicts)):
-        yield [row(key) for key in part]
+# Only these parts of an unreadable value are searched, since the rest may be a secret.
+_ADDRESS = re.compile(
+    rb"(?<![\w.-])(?:(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?::[0-9]{1,5})?"
+    rb"|(?:localhost|\[[0-9a-f:]{2,39}\]|[\w-]++(?:\.[\w-]++)++):[0-9]{1,5})"
+)
 
 
-def _why_in(key: bytes, instance: Instance, service: Service) -> str:
-    if service.freshness.source is Source.FALLBACK:
-        return "a fallback address, since etcd has not answered"
-    if instance.held and key in service.lost_leases.held:
-        return "held: its lease ended, as did all others, and its address still accepts connections"
-    if instance.held:
-        return "held: it vanished when etcd was restored or wiped"
-    if instance.state == "ready":
-        return "passes the filters"
-    return service.table.why_draining(key, instance)
+class Part(NamedTuple):
+    """Neighbouring keys: a few hundred at most."""
+
+    instances: list[Instance]
+    skipped: list[bytes]
+    page: Page | None = None  # if the instances are all of one
+
+    @property
+    def size(self) -> int:
+        return len(self.instances) + len(self.skipped)
 
 
-def counts(service: Service) -> tuple[dict[str, int], dict[str, int]]:
-    """Count the keys by status, and the instances by version."""
-    statuses: dict[str, int] = dict.fromkeys(STATUSES, 0)
-    versions: Counter[str] = Counter()
-    for tally in service.table.members.render(_tally):
-        for (state, version), count in tally.items():
-            statuses[state] += count
-            versions[version] += count
-    statuses.update(Counter(skip.kind for skip in service.table.skipped.values()))
-    return statuses, dict(versions.most_common(20))
+class Explainer:
+    """The keys as they stood when it was made. A long answer is worked out part by part."""
+
+    def __init__(self, service: Service, what_if: Filter = NO_FILTER) -> None:
+        self._service, self._table = service, service.table
+        self._pages, self._skipped = service.table.members.pages(), service.table.skipped.copy()
+        self._check = None if what_if == NO_FILTER else what_if.checker()
+        is_fallback = service.freshness.source is Source.FALLBACK
+        self._ready = "a fallback address, since etcd has not answered" if is_fallback else PASSES
+
+    def parts(self) -> Iterator[Part]:
+        """In key order."""
+        keys, start, most = sorted(self._skipped), 0, members.PAGE
+        for page in self._pages:
+            rest, end = page.instances, bisect_right(keys, page.instances[-1].key.encode(), start)
+            while end - start > most:
+                cut = bisect_left(rest, keys[start + most], key=lambda each: each.key.encode())
+                yield Part(rest[:cut], keys[start : start + most])
+                rest, start = rest[cut:], start + most
+            yield Part(rest, keys[start:end], page if rest is page.instances else None)
+            start = end
+        yield from (Part([], list(run)) for run in slices(keys[start:], most))
+
+    def rows(self, part: Part) -> list[Key]:
+        ready, check = self._ready, self._check
+        rows = [
+            Key(i.key, "ready", ready, i.address, i.id, i.version, i.labels)
+            if i.state == "ready" and not i.held and not check
+            else self._member(i)
+            for i in part.instances
+        ]
+        if part.skipped:
+            rows += [skipped_row(key, self._skipped[key]) for key in part.skipped]
+            rows.sort(key=attrgetter("key"))
+        return rows
+
+    def may_match(self, part: Part, text: str) -> bool:
+        """Quick. It does not know of what a caller adds to the reasons."""
+        if part.skipped or not part.page or self._check or text in f"ready\n{self._ready}":
+            return True
+        content = part.page.cache.get(_page_text, part.instances)
+        return content is None or text in content
+
+    def matching(self, rows: list[Key], text: str) -> list[Key]:
+        """`text` is in lower case."""
+        records = self._table.records
+        return [
+            r for r in rows if matches(r, None if r.address else records.get(r.key.encode()), text)
+        ]
+
+    def _member(self, instance: Instance) -> Key:
+        key = instance.key.encode()
+        if skip := self._check and self._check(instance):
+            row = skipped_row(key, Skip(skip.kind, skip.reason, instance))
+            row.what_if = True
+            return row
+        if instance.held and key in self._service.lost_leases.held:
+            why = _LOST
+        elif instance.held:
+            why = "held: it vanished when etcd was restored or wiped"
+        elif instance.state == "ready":
+            why = self._ready
+        else:
+            why = self._table.why_draining(key, instance)
+        return _about(Key(instance.key, instance.state, why), instance)
 
 
-def _tally(instances: list[Instance]) -> Counter[tuple[str, str]]:
-    return Counter([(instance.state, instance.version) for instance in instances])
+def skipped_row(key: bytes, skip: Skip) -> Key:
+    row = Key(key.decode(errors="backslashreplace"), skip.kind.value, skip.reason)
+    return _about(row, skip.instance) if skip.instance else row
+
+
+def matches(row: Key, unreadable: Record | None, text: str) -> bool:
+    labels = [] if row.labels is UNSET else map("=".join, row.labels.items())
+    shown = [row.key, row.status, row.reason, row.address or "", row.version or "", *labels]
+    if text in "\n".join(shown).lower():
+        return True
+    value, wanted = unreadable.value.lower() if unreadable else b"", text.encode()
+    return wanted in value and any(wanted in each for each in _ADDRESS.findall(value))
+
+
+def _about(row: Key, instance: Instance) -> Key:
+    row.address, row.id, row.version = instance.address, instance.id, instance.version
+    row.labels, row.held = instance.labels, instance.held
+    return row
+
+
+def _page_text(instances: list[Instance]) -> str | None:
+    """None unless all are plainly ready, which gives them one reason."""
+    if any(each.held or each.state != "ready" for each in instances):
+        return None
+    labels = {label for each in instances for label in each.labels.items()}
+    lines = [*map("=".join, labels), *{each.version for each in instances}]
+    return "\n".join([*lines, *[f"{each.key}\n{each.address}" for each in instances]]).lower()

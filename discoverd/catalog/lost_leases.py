@@ -59,7 +59,8 @@ class Claims:
                 self._newest[address] = service, record
             for holder in list(self.holders.get(address, ())):
                 held = (holder.table.records[key] for key in holder.table.held_at(address))
-                holder.lost_leases.end(each.key for each in held if self.taken(address, each))
+                taken = [each.key for each in held if self.taken(address, each)]
+                holder.lost_leases.end(taken, "a newer record has taken its address")
 
     def drop(self) -> None:
         self.holders, self._newest = {}, None
@@ -82,7 +83,7 @@ class LostLeases:
         self.holds = 0  # how often a hold has begun
         self._claims = claims
         self._recent: dict[str, _Recent] = {}  # by address, the oldest first
-        self._ended: set[bytes] = set()
+        self._ended: dict[bytes, str] = {}  # each with the reason
         self._first_until = min(self.held.values(), default=math.inf)
         self._recovered_at = math.inf
         for record, left_at in saved.recent if saved else ():
@@ -110,7 +111,7 @@ class LostLeases:
         for key in keys:
             if key not in table.held:
                 self.held.pop(key, None)
-                self._ended.discard(key)
+                self._ended.pop(key, None)
 
     def vanished(self, table: Table, lost: Iterable[Record], limit: float, now: float) -> Changes:
         """These have just left the table with their leases. Return the records to put back."""
@@ -130,23 +131,23 @@ class LostLeases:
         self._recent, self._recovered_at = {}, math.inf
         return kept
 
-    def end(self, keys: Iterable[bytes]) -> None:
-        self._ended.update([key for key in keys if key in self.held])
+    def end(self, keys: Iterable[bytes], why: str) -> None:
+        self._ended.update({key: why for key in keys if key in self.held})
 
     def end_by(self, until: float) -> None:
         self.held = {key: min(own, until) for key, own in self.held.items()}
         self._first_until = min(self._first_until, until)
 
-    def over(self, now: float) -> set[bytes]:
-        """Let go of the keys whose hold has ended, and return them."""
+    def over(self, now: float) -> dict[bytes, str]:
+        """Let go of the keys whose hold has ended, and return why each has."""
         while self._recent and not self.may_hold(oldest := next(iter(self._recent)), now):
             del self._recent[oldest]
         if now >= self._recovered_at + RECOVERY:
-            self._ended.update(self.held)
+            self.end(self.held, f"others have been ready again for {RECOVERY:g} s")
         elif now >= self._first_until:
-            self._ended.update(key for key, until in self.held.items() if until <= now)
+            self.end((k for k, until in self.held.items() if until <= now), "hold_lost has passed")
             self._first_until = min((u for u in self.held.values() if u > now), default=math.inf)
-        ended, self._ended = self._ended, set()
+        ended, self._ended = self._ended, {}
         for key in ended:
             del self.held[key]
         return ended

@@ -2,92 +2,138 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import chain
-from typing import TypeVar
+from itertools import chain, count
+from typing import TypeVar, TypeVarTuple
 
 import msgspec
 from xxhash import xxh3_128_intdigest as hash_bytes
 
-from discoverd.model import Instance
+from discoverd.model import Instance, slices
 from discoverd.util.cache import Cache
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 PAGE = 256  # a change encodes one page again: some tens of microseconds
 
-_encode = msgspec.json.Encoder().encode
+encode = msgspec.json.Encoder().encode
 _EMPTY = hash_bytes(b"")
+_stamps = count()
 
 
-class _Page:
-    __slots__ = ("cache", "instances", "ordered")
+class Page:
+    """Instances in key order. It never changes, so it keeps what it was encoded to."""
 
-    def __init__(self, instances: dict[bytes, Instance]) -> None:
-        self.instances = instances
-        self.ordered: list[Instance] | None = None  # while `cache` holds anything
-        self.cache = Cache()
+    __slots__ = ("cache", "instances", "stamp")
 
-    def render(self, encode: Callable[[list[Instance]], T]) -> T:
-        if self.ordered is None:
-            self.ordered = [self.instances[key] for key in sorted(self.instances)]
-        return self.cache.get(encode, self.ordered)
+    def __init__(self, instances: list[Instance]) -> None:
+        self.instances, self.cache, self.stamp = instances, Cache(), next(_stamps)
 
 
-class Members:
-    """Instances in pages of neighbouring keys. Each page remembers what it was encoded to."""
+class Paged:
+    """What the readers of a set use."""
 
-    def __init__(self) -> None:
-        self._starts = [b""]
-        self._pages = [_Page({})]
-        # A sum does not depend on order, so every daemon reaches the same one by any history.
-        self._sum = _EMPTY
+    # Of the instances' hashes. It does not depend on order, so all daemons reach the same one.
+    _sum = 0
 
     @property
     def digest(self) -> str:
-        return f"{self._sum % (1 << 128):032x}"
+        return f"{(self._sum + _EMPTY) % (1 << 128):032x}"
 
     def __len__(self) -> int:
-        return sum(len(page.instances) for page in self._pages)
+        raise NotImplementedError
 
     def get(self, key: bytes) -> Instance | None:
-        return self._pages[bisect_right(self._starts, key) - 1].instances.get(key)
+        raise NotImplementedError
+
+    def pages(self) -> list[Page]:
+        """In key order. None is empty."""
+        raise NotImplementedError
+
+    def render(
+        self, build: Callable[[list[Instance], *Arguments], T], *arguments: *Arguments
+    ) -> list[T]:
+        """Encode each page in key order. `build` is the cache key, so it must be long-lived."""
+        return [page.cache.get(build, page.instances, *arguments) for page in self.pages()]
+
+    def sorted(self) -> list[Instance]:
+        return list(chain.from_iterable([page.instances for page in self.pages()]))
+
+
+class Members(Paged):
+    """Instances in groups of neighbouring keys. A group becomes a page when it is read."""
+
+    def __init__(self) -> None:
+        self._starts = [b""]
+        self._groups: list[dict[bytes, Instance]] = [{}]
+        self._pages: list[Page | None] = [None]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._groups))
+
+    def get(self, key: bytes) -> Instance | None:
+        return self._groups[bisect_right(self._starts, key) - 1].get(key)
 
     def items(self) -> Iterator[tuple[bytes, Instance]]:
         """In no particular order."""
-        for page in self._pages:
-            yield from page.instances.items()
+        return chain.from_iterable(map(dict.items, self._groups))
 
-    def render(self, encode: Callable[[list[Instance]], T]) -> list[T]:
-        """Encode each page in key order. `encode` is the cache key, so it must be long-lived."""
-        return [page.render(encode) for page in self._pages if page.instances]
+    def pages(self) -> list[Page]:
+        pages = [page or self._page(index) for index, page in enumerate(self._pages)]
+        return pages if pages[0].instances else pages[1:]
 
-    def sorted(self) -> list[Instance]:
-        return list(chain.from_iterable(self.render(list)))
+    def at(self, address: str) -> list[Instance]:
+        near = (p for p in self.pages() if address in p.cache.get(_addresses, p.instances))
+        return [each for page in near for each in page.instances if each.address == address]
 
     def put(self, key: bytes, new: Instance | None) -> Instance | None:
         """Set or remove one instance, and return the one that was there."""
         index = bisect_right(self._starts, key) - 1
-        page = self._pages[index]
-        instances = page.instances
-        old = instances.get(key)
-        if old is not None:
-            if old == new:
-                return old
-            self._sum -= hash_bytes(_encode(old))
-        elif new is None:
+        group = self._groups[index]
+        old = group.get(key)
+        if old is None and new is None:
             return None
-        if page.ordered is not None:
-            page.ordered = None
-            page.cache.clear()
+        self._pages[index] = None  # also for an equal instance, whose record may differ
+        if old == new:
+            return old
+        if old is not None:
+            self._sum -= hash_bytes(encode(old))
         if new is None:
-            del instances[key]
-            if index and not instances:
-                del self._pages[index], self._starts[index]
+            del group[key]
+            if index and not group:
+                del self._groups[index], self._starts[index], self._pages[index]
         else:
-            instances[key] = new
-            self._sum += hash_bytes(_encode(new))
-            if len(instances) > PAGE:
-                upper = sorted(instances)[PAGE // 2 :]
+            group[key] = new
+            self._sum += hash_bytes(encode(new))
+            if len(group) > PAGE:
+                upper = sorted(group)[PAGE // 2 :]
                 self._starts.insert(index + 1, upper[0])
-                self._pages.insert(index + 1, _Page({key: instances.pop(key) for key in upper}))
+                self._groups.insert(index + 1, {key: group.pop(key) for key in upper})
+                self._pages.insert(index + 1, None)
         return old
+
+    def extend(self, instances: dict[bytes, Instance]) -> None:
+        """Like `put` for each. It is much quicker if they all come after the others."""
+        if instances and self._groups[-1] and min(instances) <= max(self._groups[-1]):
+            for key, instance in instances.items():
+                self.put(key, instance)
+            return
+        self._sum += sum(map(hash_bytes, map(encode, instances.values())))
+        for keys in slices(sorted(instances), PAGE):
+            page = Page(list(map(instances.__getitem__, keys)))
+            group = dict(zip(keys, page.instances, strict=True))
+            if self._groups[-1]:
+                self._starts.append(keys[0])
+                self._groups.append(group)
+                self._pages.append(page)
+            else:
+                self._groups[0], self._pages[0] = group, page
+
+    def _page(self, index: int) -> Page:
+        group = self._groups[index]
+        page = self._pages[index] = Page(list(map(group.__getitem__, sorted(group))))
+        return page
+
+
+def _addresses(instances: list[Instance]) -> dict[str, None]:
+    return dict.fromkeys([each.address for each in instances])  # half the size of a set

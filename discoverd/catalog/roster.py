@@ -1,5 +1,6 @@
 """Which services there are. All come and go through `add` and `remove`."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct
@@ -136,8 +137,14 @@ class Roster:
                 yield from self.claim(pattern, segment)
                 yield
 
-    def claim(self, pattern: Pattern, segment: str, starting: bool = False) -> Steps:
-        """Make a service of a segment's keys, or note why not."""
+    def claim(
+        self,
+        pattern: Pattern,
+        segment: str,
+        unseen_since: float | None = -math.inf,
+        starting: bool = False,
+    ) -> Steps:
+        """Make a service of a segment's keys, or note why not. `unseen_since` is as in `Update`."""
         if segment not in pattern.unclaimed or pattern.freshness.error:
             return
         if pattern.is_bookkeeping(segment):
@@ -157,7 +164,9 @@ class Roster:
             return pattern.refuse(segment, problem)
         first_list = pattern.first_list(segment)
         service = self.add(name, settings, origin=(pattern, segment))
-        self._tell((yield from service.replace(first_list, 0)))
+        update = yield from service.replace(first_list, 0, announce=unseen_since != -math.inf)
+        service.follow(pattern)
+        self._tell(update._replace(unseen_since=unseen_since))
 
     def forget_idle(self) -> None:
         for service in [each for each in self.origins if self.idle_for(each) > FORGET_AFTER]:
@@ -231,6 +240,7 @@ class Roster:
 
     def _unplace(self, service: Service) -> None:
         if origin := self.origins.pop(service, None):
+            service.stand_alone()
             origin[0].disown(origin[1])
             return
         self.by_range[key_range := service.config.key_range].remove(service)

@@ -1,17 +1,19 @@
 """One service: its table, the views of it, and the steps that change them."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from discoverd.catalog.counter import VersionCounter
 from discoverd.catalog.departures import Departures
-from discoverd.catalog.draft import Draft
+from discoverd.catalog.draft import Draft, differences
 from discoverd.catalog.freshness import Freshness, Saved, Source
 from discoverd.catalog.lost_leases import Claims, LostLeases, is_ready
+from discoverd.catalog.selection import Selection, shifts
 from discoverd.catalog.table import Move, Table
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
@@ -21,7 +23,6 @@ from discoverd.model import (
     SLICE,
     Batch,
     Changes,
-    Instance,
     Lost,
     Proof,
     Record,
@@ -56,6 +57,11 @@ class Update(NamedTuple):
     views: Mapping[View, AbstractSet[bytes] | None]
     moves: Sequence[Move] = ()
     skipped: Skipped = ()  # keys that are out for a new reason
+    # How the moves came about.
+    batch: Batch | None = None
+    released: Mapping[bytes, str] = {}  # why each of these holds has ended
+    unseen_since: float | None = None  # for a list: when etcd last confirmed the set, or -inf
+    missed: Sequence[Move] | None = None  # for a first list: the moves from the last run's set
 
 
 # Long work yields between slices, so its caller can let others run. Readers see it only at its end.
@@ -70,20 +76,31 @@ class Shared(NamedTuple):
     stopwatch: Stopwatch
     claims: Claims
     rulebook: Rulebook
+    alone: dict["Service", None]  # those that have a freshness of their own
+
+
+class Leader(Protocol):
+    """A pattern. Services share its freshness, so one proof renews them all at no cost."""
+
+    @property
+    def freshness(self) -> Freshness: ...
 
 
 class Service:
     def __init__(
         self, name: str, config: ServiceConfig, shared: Shared, saved: Saved | None
     ) -> None:
-        self._clock, self._versions, self._stopwatch, self._claims, self._rulebook = shared
+        self._clock, self._versions, self._stopwatch, self._claims = shared[:4]
+        self._rulebook, self._alone = shared.rulebook, shared.alone
+        self.leader: Leader | None = None
         self.name = name
         self.config = config
         self.added_at = self._clock.awake()
         self.freshness = Freshness.start(self._clock.now(), saved)
         self.table = Table(config)
-        self.whole = View(self, NO_FILTER, self._stopwatch)
+        self.whole = View(self, NO_FILTER, self.table.members, self._stopwatch)
         self.narrowed: dict[Filter, View] = {}
+        self._selections: dict[Filter, Selection] = {}  # their members
         self.departures = Departures()
         self.departures.recall(saved.departed if saved else ())
         self.lost_leases = LostLeases(self._claims, self.table, saved)
@@ -93,6 +110,25 @@ class Service:
         self.version = 0
         self.synced_revision = 0
         self._saved = saved  # until it is served, or etcd has answered
+
+    @property
+    def freshness(self) -> Freshness:
+        return self.leader.freshness if self.leader else self._freshness
+
+    @freshness.setter
+    def freshness(self, own: Freshness) -> None:
+        self._freshness, self.leader, self._alone[self] = own, None, None
+
+    def follow(self, leader: Leader) -> None:
+        """Share its freshness if that says the same, until one of ours differs."""
+        theirs = leader.freshness
+        same = replace(self.freshness, hold_until=theirs.hold_until) == theirs
+        if same and self.follows_events and not self.table.held:
+            self.leader = leader
+            self._alone.pop(self, None)
+
+    def stand_alone(self) -> None:
+        self.freshness = self.freshness
 
     @property
     def views(self) -> list[View]:
@@ -108,15 +144,18 @@ class Service:
         """Otherwise it has just been configured, and its list is on its way."""
         return self.freshness.source is Source.ETCD and not self._moved
 
-    def add_view(self, filter_: Filter) -> View:
-        view = self.narrowed[filter_] = View(self, filter_, self._stopwatch)
-        view.narrow(view.members, self.table.members.items(), self.table.records)
+    def add_view(self, filter_: Filter, charge: Callable[[View, int], None]) -> View:
+        """`charge` is told how many bytes the view may be keeping."""
+        members = Selection(self.table, filter_, lambda size: charge(self.narrowed[filter_], size))
+        self._selections[filter_] = members
+        view = self.narrowed[filter_] = View(self, filter_, members, self._stopwatch)
         stored = self.synced_revision if filter_.record else 0
         view.publish(max(self.whole.revision, stored), self.version)
         return view
 
     def drop_view(self, filter_: Filter) -> None:
         self.narrowed.pop(filter_).close()
+        del self._selections[filter_]
 
     @property
     def is_dormant(self) -> bool:
@@ -155,21 +194,26 @@ class Service:
         return self.at_stake(deleted) if (deleted := gone(self._last_known())) else {}
 
     def apply(self, batch: Batch) -> Update:
-        self.freshness = self.freshness.advanced(batch.revision)
-        return self._apply(batch.changes, batch.revision, batch.lost.values())
+        if not self.leader:
+            self._freshness = self._freshness.advanced(batch.revision)
+        return self._apply(batch.changes, batch.revision, batch.lost.values(), batch)
 
-    def replace(self, snapshot: Snapshot, hold: float) -> Work:
-        """Make a list the whole content. What a restore made vanish stays for `hold` seconds."""
+    def replace(self, snapshot: Snapshot, hold: float, announce: bool = False) -> Work:
+        """Make a list the whole content. What a restore made vanish stays for `hold` seconds.
+
+        With `announce`, even a first list gives a move for each instance.
+        """
         restored = hold > 0 and self.freshness.rewound_by(snapshot)
         vanished, changes = self._last_known().copy(), Changes()
-        for part in slices(snapshot.records if vanished else [], 10 * SLICE):
+        for part in slices(snapshot.records if vanished or self._saved else [], 4 * SLICE):
             for record in part:
                 if vanished.pop(record.key, None) != record:
                     changes[record.key] = record
             yield
-        if self._saved:
-            verdicts = map(self.table.reader.read, vanished.values())
-            self.departures.recall(each.address for each in verdicts if isinstance(each, Instance))
+        missed: list[Move] = []
+        if self._saved and (changes or vanished):
+            yield from self._compare_saved(snapshot.records, {*changes, *vanished}, missed)
+            self.departures.recall(move.old.address for move in missed if move.old)
         # A hold from an earlier run goes on only if it has not ended meanwhile.
         still_held = not self._saved or self._saved.hold_until > self._clock.now()
         kept = []
@@ -187,15 +231,21 @@ class Service:
             yield from draft.add(kept + snapshot.records)
             if lost or not self.lost_leases.idle:
                 self._hold(draft.table, [*draft.table.records, *self.lost_leases.held], lost)
-            yield from draft.compare(self.narrowed.values())
+            yield from draft.compare(self.narrowed, announce or self.freshness.known)
+        proved_at = self.freshness.proved_at
         flip = self._become(self.freshness.listed(snapshot, self._clock.now(), hold))
-        self._saved, self._moved = None, False
+        was_saved, self._saved, self._moved = self._saved, None, False
         if draft:
             update = self._install(draft, snapshot.revision)
         else:
             update = self._apply(changes | dict.fromkeys(vanished), snapshot.revision, lost)
         cause = Cause.RESTORED if restored else update.cause
-        return update._replace(cause=cause, views={**flip.views, **update.views})
+        return update._replace(
+            cause=cause,
+            views={**flip.views, **update.views},
+            unseen_since=-math.inf if proved_at is None else proved_at,
+            missed=missed if was_saved else None,
+        )
 
     def prove(self, proof: Proof) -> Update:
         return self._become(self.freshness if self._moved else self.freshness.proved(proof))
@@ -218,11 +268,14 @@ class Service:
         rewound = set()
         if len(table.held) > len(held) and self.freshness.hold_is_over(now):
             rewound = table.held.keys() - held.keys()
-        over = rewound | (set() if self._saved else self.lost_leases.over(now))
+        over = dict.fromkeys(rewound, "it has not registered again since etcd was restored")
+        over |= {} if self._saved else self.lost_leases.over(now)
+        if not over:
+            return None
         # A restore ends leases too, and their owners may not have reached etcd since. Whatever has
         # registered since then is newer, though its revision be lower.
         lost = [replace(r, created=0) for key in rewound if (r := table.records[key]).lease]
-        return self._apply(dict.fromkeys(over), self.synced_revision, lost) if over else None
+        return self._apply(dict.fromkeys(over), self.synced_revision, lost)._replace(released=over)
 
     @property
     def has_stand_in(self) -> bool:
@@ -233,7 +286,7 @@ class Service:
         saved, draft = self._saved, self._draft()
         yield from draft.add(saved.records if saved else [])
         draft.add_fallback([] if saved else self.config.fallback)
-        yield from draft.compare(self.narrowed.values())
+        yield from draft.compare(self.narrowed)
         if saved is not self._saved:  # disowned meanwhile
             return Update(self, Cause.FRESHNESS, {})
         self.freshness = self.freshness.stood_in(Source.SAVED if saved else Source.FALLBACK)
@@ -245,6 +298,7 @@ class Service:
     def begin(self, config: ServiceConfig) -> None:
         """Consumers have been waiting for this name, and now there is such a service."""
         self.config, self.table, self.added_at = config, Table(config), self._clock.awake()
+        self.whole.swap(self.table.members)
         self.freshness = Freshness.start(self._clock.now())
 
     def recall(self, idle: float) -> None:
@@ -260,7 +314,9 @@ class Service:
             return Update(self, Cause.REBUILT, {})
         draft = self._draft()
         yield from draft.add(list(self.table.records.values()))
-        yield from draft.compare(self.narrowed.values())
+        yield from draft.compare(self.narrowed)
+        if not self.freshness.known:  # disowned meanwhile
+            return Update(self, Cause.REBUILT, {})
         return self._install(draft, self.synced_revision)
 
     def forget(self) -> Update:
@@ -273,6 +329,7 @@ class Service:
 
     def close(self) -> Update:
         views, self.freshness = self.views, Freshness()
+        del self._alone[self]
         for view in views:
             view.close()
         return Update(self, Cause.REMOVED, dict.fromkeys(views))
@@ -290,33 +347,49 @@ class Service:
             {each.key: each for each in self._saved.records} if self._saved else self.table.records
         )
 
+    def _compare_saved(
+        self, listed: list[Record], changed: set[bytes], moves: list[Move]
+    ) -> Iterator[None]:
+        before, after = self._draft(), self._draft()
+        for draft, records in (before, list(self._last_known().values())), (after, listed):
+            # In a small set, such as a leader's, one key may change how the others read.
+            yield from draft.add([r for r in records if r.key in changed or len(listed) < SLICE])
+        for part in differences(before.table, after.table):
+            moves += part
+            yield
+
     def _hold(self, table: Table, changed: Collection[bytes], lost: Iterable[Record]) -> list[Move]:
         """Put back those that have just lost their leases, if that has left none ready."""
         now, limit = self._clock.now(), self.config.lost_lease_limit
         self.lost_leases.changed(table, changed, now)
         return table.apply(self.lost_leases.vanished(table, lost if limit else [], limit, now))
 
-    def _apply(self, changes: Changes, revision: int, lost: Collection[Record]) -> Update:
+    def _apply(
+        self, changes: Changes, revision: int, lost: Collection[Record], batch: Batch | None = None
+    ) -> Update:
         table, self.had_keys_at = self.table, self._clock.now()
-        before = {key: table.skipped.get(key) for key in changes}
+        before = {key: table.skipped.get(key) for key in changes} if table.skipped else {}
         moves = table.apply(changes)
         if lost or not self.lost_leases.idle:
-            moves = _merged(moves, self._hold(table, [move[0] for move in moves], lost))
-        keys: dict[View, set[bytes] | None] = {
-            self.whole: {key for key, old, new in moves if old != new}
-        }
-        for view in self.narrowed.values():
-            keys[view] = view.narrow(view.members, ((k, new) for k, _, new in moves), table.records)
-        skipped = [(k, s) for k, old in before.items() if (s := table.skipped.get(k)) and s != old]
-        return Update(self, Cause.WRITTEN, self._publish(keys, moves, revision), moves, skipped)
+            moves += self._hold(table, [move.key for move in moves], lost)
+        if len(moves) > len(changes):
+            moves = _merged(moves)
+        keys: dict[View, set[bytes] | None] = {self.whole: {m.key for m in moves if m.old != m.new}}
+        for filter_, shift in shifts(self.narrowed, moves).items() if self.narrowed else ():
+            self._selections[filter_].shift(table, shift)
+            keys[self.narrowed[filter_]] = shift.changed()
+        skips = ((key, table.skipped.get(key)) for key in changes) if table.skipped else ()
+        skipped = [(key, skip) for key, skip in skips if skip and skip != before.get(key)]
+        changed = self._publish(keys, moves, revision)
+        return Update(self, Cause.WRITTEN, changed, moves, skipped, batch)
 
     def _install(self, draft: Draft, revision: int) -> Update:
         if self.table.records or draft.table.records:
             self.had_keys_at = self._clock.now()
         self.table = draft.table
         self.whole.swap(draft.table.members)
-        for view in self.narrowed.values():
-            view.swap(draft.members(view))
+        for filter_, members in self._selections.items():
+            members.shift(draft.table, draft.shift(filter_))
         changed = self._publish(dict.fromkeys(self.views), draft.moves, revision)
         return Update(self, Cause.REBUILT, changed, draft.moves, draft.skipped)
 
@@ -336,10 +409,10 @@ class Service:
         return changed
 
 
-def _merged(first: list[Move], then: list[Move]) -> list[Move]:
-    """As if both had been one step."""
-    again = {key for key, _, _ in then}
-    before = {key: old for key, old, _ in first if key in again}
-    return [move for move in first if move[0] not in again] + [
-        (key, before.get(key, old), new) for key, old, new in then
-    ]
+def _merged(moves: list[Move]) -> list[Move]:
+    """One for each key, from its first state to its last."""
+    merged: dict[bytes, Move] = {}
+    for move in moves:
+        if (first := merged.setdefault(move.key, move)) is not move:
+            first.new, first.record = move.new, move.record
+    return list(merged.values())

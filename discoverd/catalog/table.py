@@ -1,6 +1,10 @@
 """One service's records, and what its settings make of each."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from discoverd.catalog.members import Members
 from discoverd.config.rules import Rule
@@ -8,10 +12,24 @@ from discoverd.config.service import ServiceConfig
 from discoverd.model import Changes, Instance, Kind, Record, Skip
 from discoverd.records.reader import Reader
 
-# A key, and its instance before and after. Both may be the same, or None.
-Move = tuple[bytes, Instance | None, Instance | None]
-
 _NOT_OLDEST = 'pick = "oldest", and an older key exists'
+_KINDS = [kind.value for kind in Kind]
+
+
+class Move(Struct, gc=False):
+    """A key's instance and record, before and after. They may be the same, or None."""
+
+    key: bytes
+    old: Instance | None
+    new: Instance | None
+    old_record: Record | None
+    record: Record | None
+
+
+class Counts(NamedTuple):
+    keys: dict[str, int]  # by what became of them; a state or a `Kind`
+    versions: dict[str, int]  # of the instances
+    ready: dict[str, int]  # the same, of the ready ones
 
 
 class Table:
@@ -28,9 +46,40 @@ class Table:
         self._picks = config.pick == "oldest"
         self._ranks: dict[bytes, tuple[bool, int, bytes]] = {}
         self._oldest: bytes | None = None
+        self._skips = dict.fromkeys(_KINDS, 0)
+        self._counts: Counts | None = None
+
+    @property
+    def counts(self) -> Counts:
+        if self._counts is None:
+            counts = Counts({"ready": 0, "draining": 0, **self._skips}, {}, {})
+            for tally in self.members.render(_tally):
+                for (state, version), count in tally.items():
+                    counts.keys[state] += count
+                    counts.versions[version] = counts.versions.get(version, 0) + count
+                    if state == "ready":
+                        counts.ready[version] = counts.ready.get(version, 0) + count
+            self._counts = counts
+        return self._counts
+
+    def load(self, records: Sequence[Record]) -> None:
+        """Add keys that it does not have yet. Most need nothing but reading, which is quicker."""
+        if self.held or self._picks or self.reader.scope or any([each.held for each in records]):  # noqa: C419
+            self.apply({each.key: each for each in records})
+            return
+        keys, instances = [each.key for each in records], {}
+        self.records.update(zip(keys, records, strict=True))
+        for key, verdict in zip(keys, map(self.reader.read, records), strict=True):
+            if isinstance(verdict, Instance):
+                instances[key] = verdict
+            else:
+                self._skip(key, verdict)
+        self.members.extend(instances)
+        self._counts = None
 
     def apply(self, changes: Changes) -> list[Move]:
         moves: list[Move] = []
+        self._counts = None
         if scope := self.reader.scope:
             again = scope.follow(changes)
             changes = {key: self.records[key] for key in again if key in self.records} | changes
@@ -65,17 +114,23 @@ class Table:
         verdict = None if record is None else self.reader.read(record)
         if self.held or (record is not None and record.held):
             self._track_held(key, record, verdict, moves)
+        old_record = self.records.get(key)
         if record is None:
             self.records.pop(key, None)
         else:
             self.records[key] = record
         if self._picks:
             verdict = self._rank(key, record, verdict)
+        if self.skipped and (skip := self.skipped.pop(key, None)):
+            self._skips[skip.kind] -= 1
         if isinstance(verdict, Skip):
-            self.skipped[key], verdict = verdict, None
-        elif self.skipped:
-            self.skipped.pop(key, None)
-        moves.append((key, self.members.put(key, verdict), verdict))
+            self._skip(key, verdict)
+            verdict = None
+        moves.append(Move(key, self.members.put(key, verdict), verdict, old_record, record))
+
+    def _skip(self, key: bytes, skip: Skip) -> None:
+        self.skipped[key] = skip
+        self._skips[skip.kind] += 1
 
     def _track_held(
         self, key: bytes, record: Record | None, verdict: Instance | Skip | None, moves: list[Move]
@@ -118,3 +173,7 @@ class Table:
             for key in (before, self._oldest):
                 if key is not None and key in self.records:
                     self._put(key, self.records[key], moves)
+
+
+def _tally(instances: list[Instance]) -> Counter[tuple[str, str]]:
+    return Counter([(instance.state, instance.version) for instance in instances])

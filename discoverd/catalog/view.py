@@ -1,19 +1,18 @@
 """A service's address set as one filter sees it."""
 
 import math
-from collections.abc import Iterable
 from typing import Protocol
 
 from msgspec import UNSET
-from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
 from discoverd.catalog.freshness import Freshness, Source
-from discoverd.catalog.members import Members
+from discoverd.catalog.members import Members, Paged
+from discoverd.catalog.selection import Selection
+from discoverd.catalog.spells import Spells
 from discoverd.config.filters import Filter
 from discoverd.config.service import Canary
 from discoverd.errors import NotFound, Unavailable
-from discoverd.model import Instance, Record
 from discoverd.util.cache import Cache, Stopwatch
 from discoverd.v1.replies import SetCanary, SetHeader
 
@@ -32,17 +31,19 @@ class Origin(Protocol):
 
 
 class View:
-    def __init__(self, service: Origin, filter_: Filter, stopwatch: Stopwatch) -> None:
+    def __init__(
+        self, service: Origin, filter_: Filter, members: Paged, stopwatch: Stopwatch
+    ) -> None:
         self.service = service
         self.filter = filter_
-        self.members = Members()
+        self.members = members
         self.digest = ""  # empty while the set is unknown
         self.revision = 0
         self.changed_at = 0  # the version counter's reading when the digest last changed
         self.used_at = -math.inf
         self.closed = False  # evicted, or its service is no longer configured
         self.cache = Cache(stopwatch)  # emptied at each publication
-        self._check = filter_.checker()
+        self.changes = Spells()
 
     # For readers
 
@@ -90,25 +91,13 @@ class View:
 
     # For its service
 
-    def narrow(
-        self,
-        members: Members,
-        instances: Iterable[tuple[bytes, Instance | None]],
-        records: dict[bytes, Record],
-    ) -> set[bytes]:
-        """Bring `members` in line with the service's instances. Return the keys that changed."""
-        changed = set()
-        for key, instance in instances:
-            if instance is None or self._check(instance):
-                instance = None
-            elif self.filter.record and key in records:
-                instance = replace(instance, record=records[key].value.decode(errors="replace"))
-            if members.put(key, instance) != instance:
-                changed.add(key)
-        return changed
-
-    def swap(self, members: Members) -> None:
+    def swap(self, members: Paged) -> None:
         self.members = members
+
+    def forget_encodings(self) -> None:
+        self.cache.clear()
+        if isinstance(self.members, Selection):
+            self.members.forget()
 
     def current_digest(self) -> str:
         source = self.service.freshness.source
@@ -123,6 +112,7 @@ class View:
     def publish(self, revision: int, version: int) -> None:
         if (digest := self.current_digest()) != self.digest:
             self.digest, self.changed_at = digest, version
+            self.changes.note(version)
         self.revision = revision
         self.cache.clear()
 

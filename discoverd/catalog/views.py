@@ -1,4 +1,4 @@
-"""Keeps the number of filtered views within its limit, since each change must update them all."""
+"""Bounds the filtered views: their number, and the memory that their encodings take."""
 
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
@@ -6,12 +6,15 @@ from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.errors import TooMany
 
 IDLE = 120.0  # an unread view is dropped after this long
+CACHE_BYTES = 64 << 20  # past this, those read longest ago are encoded anew at their next read
 
 
 class Views:
     def __init__(self) -> None:
         self._narrowed: dict[View, Service] = {}
         self._pinned: set[View] = set()
+        self._cached: dict[View, int] = {}  # bytes; the one that was encoded longest ago first
+        self._cached_bytes = 0
 
     def get(self, service: Service, filter_: Filter, limit: int, now: float) -> View:
         view = service.whole if filter_ == NO_FILTER else service.narrowed.get(filter_)
@@ -20,7 +23,7 @@ class Views:
                 if not (idle := self._narrowed.keys() - self._pinned):
                     raise TooMany(f"{limit} distinct filters are watched (limits.views)")
                 self._drop(min(idle, key=lambda view: view.used_at))
-            self._narrowed[view := service.add_view(filter_)] = service
+            self._narrowed[view := service.add_view(filter_, self._charge)] = service
         view.touch(now)
         return view
 
@@ -43,5 +46,14 @@ class Views:
         for view in service.views[1:]:
             self._drop(view)
 
+    def _charge(self, view: View, size: int) -> None:
+        self._cached_bytes += size - self._cached.pop(view, 0)
+        while self._cached and self._cached_bytes > CACHE_BYTES:
+            oldest = next(iter(self._cached))
+            self._cached_bytes -= self._cached.pop(oldest)
+            oldest.forget_encodings()
+        self._cached[view] = size
+
     def _drop(self, view: View) -> None:
+        self._cached_bytes -= self._cached.pop(view, 0)
         self._narrowed.pop(view).drop_view(view.filter)

@@ -1,4 +1,4 @@
-"""The commands that ask a running daemon: status, ready, get, watch, explain and wait-drained."""
+"""The commands that ask a running daemon, such as status, get, explain and history."""
 
 import json
 import time
@@ -112,12 +112,27 @@ def watch(name: str, as_json: bool, **options: Any) -> None:
 
 @click.command()
 @_selection
+@click.option("--search", metavar="TEXT", help="Only the keys that have this text.")
 @_output
-def explain(name: str, as_json: bool, **options: Any) -> None:
+def explain(name: str, search: str | None, as_json: bool, **options: Any) -> None:
     """Say why each key is in a service or out. With a filter, say what that would remove."""
-    filters = _filters(options)
+    filters = [*_filters(options), ("search", search)]
     explanation = Api(**options).get(service_path(name, "/explain"), filters, timeout=60)
     _show(explanation, as_json, tables.explanation)
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=_complete)
+@click.option("--since", default="24h", show_default=True, help="How far back.", metavar="DURATION")
+@click.option("--address", metavar="HOST:PORT", help="Only this instance's events.")
+@_output
+def history(
+    name: str | None, since: str, address: str | None, as_json: bool, **daemon: Any
+) -> None:
+    """Show which instances came and went, and why."""
+    path = service_path(name, "/history") if name else "/v1/history"
+    events = Api(**daemon).get(path, [("since", since), ("address", address)], timeout=60)
+    _show(events, as_json, tables.history)
 
 
 @click.command("wait-drained")
@@ -142,4 +157,4 @@ def wait_drained(name: str, address: str, **options: Any) -> None:
     return click.echo(json.dumps({"drained": True}) if options["as_json"] else drained)
 
 
-COMMANDS = status, ready, get, watch, explain, wait_drained
+COMMANDS = status, ready, get, watch, explain, history, wait_drained

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 _COLOURS = {
-    **dict.fromkeys(("ready", "fresh", "applied", "current"), "green"),
-    **dict.fromkeys(("draining", "stale", "waiting", "running", "behind"), "yellow"),
-    **dict.fromkeys(("rejected", "refused", "unknown", "failing"), "red"),
+    **dict.fromkeys(("ready", "fresh", "applied", "current", "joined"), "green"),
+    **dict.fromkeys(("draining", "stale", "waiting", "running", "behind", "held"), "yellow"),
+    **dict.fromkeys(("rejected", "refused", "unknown", "failing", "left"), "red"),
 }
 
 
@@ -42,12 +42,20 @@ def status(now: dict[str, Any]) -> None:
         ),
     )
     _table(
-        ["consumer", "kind", "state", "services"],
+        ["consumer", "kind", "state", "services", "note"],
         (
-            [c["name"], c["kind"], "current" if c["current"] else "behind", ",".join(c["services"])]
+            [
+                c["name"],
+                c["kind"],
+                "current" if c["current"] else "behind",
+                _some(c["services"], c["more_services"]),
+                _lag(c),
+            ]
             for c in now["consumers"]
         ),
     )
+    if now["more_consumers"]:
+        click.echo(f"and {now['more_consumers']} more consumer(s)")
     _table(
         ["hook", "state", "error"], ([n, h["state"], h["error"]] for n, h in now["hooks"].items())
     )
@@ -56,6 +64,8 @@ def status(now: dict[str, Any]) -> None:
     for section in ("config", "state", "xds"):
         if error := now[section]["error"]:
             click.echo(text(f"{section}: {error}"))
+    if error := now["state"]["history_error"]:
+        click.echo(text(f"history: {error}"))
     if member := now.get("fleet"):
         click.echo(text(f"fleet {member['prefix']}: this is {member['name']}"))
         for line in (*member["rules"], *member["problems"]):
@@ -108,6 +118,25 @@ def explanation(answer: dict[str, Any]) -> None:
         click.echo(f"This filter would remove {answer['would_remove']} instance(s).")
     if "warning" in answer:
         click.secho(f"Warning: {answer['warning']}.", fg="red")
+
+
+def history(answer: dict[str, Any]) -> None:
+    columns = "time", "service", "event", "address", "version", "key", "reason"
+    _table(columns, ([event.get(column) for column in columns] for event in answer["events"]))
+    more = f", and {answer['earlier']} earlier" if answer["earlier"] else ""
+    click.echo(f"{len(answer['events'])} event(s){more}")
+    if "warning" in answer:
+        click.secho(text(f"Warning: {answer['warning']}."), fg="red")
+
+
+def _some(names: list[str], more: int) -> str:
+    return ",".join(names) + (f" and {more} more" if more else "")
+
+
+def _lag(consumer: dict[str, Any]) -> str:
+    held_up = _some(consumer["holds_up"], consumer["more_holds_up"])
+    lag = f"for {consumer['lag_seconds']:.1f} s" + (held_up and f"; holds up {held_up}")
+    return "" if consumer["current"] else lag
 
 
 def _heading(answer: dict[str, Any], count: str) -> None:

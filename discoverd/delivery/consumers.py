@@ -15,7 +15,6 @@ from discoverd.delivery.subscription import Fanout, Kind, Subscription
 from discoverd.errors import TooMany
 from discoverd.routing.router import Router
 from discoverd.v1.methods import OWN_AGENT
-from discoverd.v1.replies import ConsumerStatus
 
 TICK = 0.5
 PAUSE = 2.0  # a daemon that has stood still for this long may have missed polls
@@ -26,6 +25,7 @@ class Consumer(NamedTuple):
     name: str
     views: Collection[View] | None  # None: every service
     has: int
+    came_at: float = 0  # Unix time, if it is known
 
     def lacks(self, service: Service, version: int) -> bool:
         """Whether it may still hold one of the service's sets from before `version`."""
@@ -106,23 +106,13 @@ class Consumers:
         self._forget()
         for each in self._fanout.subscriptions:
             if OWN_AGENT not in each.name:
-                yield Consumer(each.kind.name, each.name, each.views, each.has)
+                yield Consumer(each.kind.name, each.name, each.views, each.has, each.opened_at)
         for lost in self._departed:
-            yield Consumer(lost.kind.name, f"{lost.name}, disconnected", lost.views, lost.has)
+            name = f"{lost.name}, disconnected"
+            yield Consumer(lost.kind.name, name, lost.views, lost.has, lost.opened_at)
         for (peer, agent, view), has in self.pollers.oldest_sets().items():
             if OWN_AGENT not in agent:
                 yield Consumer("poller", describe(peer, agent), [view] if view else None, has)
-
-    def status(self) -> list[ConsumerStatus]:
-        everything = [service.whole for service in self._catalog.services.values()]
-        rows, now = [], self._catalog.clock.unix()
-        for consumer in self:
-            views = everything if consumer.views is None else consumer.views
-            missed = [view.changed_at for view in views if view.changed_at > consumer.has]
-            lag = round(max(0, now - min(missed) / 1e6), 3) if missed else 0
-            services = sorted({view.service.name for view in views})[:20]
-            rows.append(ConsumerStatus(consumer.kind, consumer.name, services, not missed, lag))
-        return sorted(rows, key=lambda row: (row.current, row.kind, row.name))[:200]
 
     def _depart(self, subscription: Subscription) -> None:
         if len(self._departed) >= MAX_RECENT:

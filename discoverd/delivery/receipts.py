@@ -1,14 +1,15 @@
 """Says whether an address has drained, from what the consumers have acknowledged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 
 from discoverd.catalog.service import Service
 from discoverd.delivery.consumers import Consumers
 from discoverd.delivery.pollers import MAX_RECENT
 from discoverd.util.clock import Clock
 from discoverd.v1.replies import Receipt
+
+MAX_NAMED = 100
 
 
 class Receipts:
@@ -36,7 +37,7 @@ class Receipts:
         if own := key and table.members.get(key.encode(errors="replace")):
             address = own.address
         since = service.departures.get(address)
-        states = {k: each.state for k, each in table.members.items() if each.address == address}
+        states = {each.key.encode(): each.state for each in table.members.at(address)}
         if expected and not has_seen(service, address):
             since = service.departures.newest  # it may have had the record under another address
         laggards = self.laggards(service, since or service.departures.horizon)
@@ -52,19 +53,25 @@ class Receipts:
         elif not (expected or has_seen(service, address)):
             reason = f"the daemon has never seen {address} in {service.name}; is it a typo?"
         elif laggards:
-            reason = f"{len(laggards)} consumer(s) may still send to {address}"
+            count = f"over {MAX_NAMED}" if laggards[MAX_NAMED:] else len(laggards)
+            reason = f"{count} consumer(s) may still send to {address}"
         else:
             reason = self.doubt(service)
         return Receipt(service.name, address, reason is None, reason, laggards)
 
     def laggards(self, service: Service, since: int) -> list[str]:
         """The consumers that may still have one of its sets from before this version."""
-        return sorted(f"{c.kind} {c.name}" for c in self._consumers if c.lacks(service, since))[
-            :100
-        ]
+        names = sorted(f"{c.kind} {c.name}" for c in self._consumers if c.lacks(service, since))
+        more = [f"and {len(names) - MAX_NAMED} more"] if names[MAX_NAMED:] else []
+        return names[:MAX_NAMED] + more
 
-    def behind(self) -> list[str]:
-        return [f"{c.kind} {c.name} is behind" for c in self._consumers.status() if not c.current]
+    def behind(self, services: Iterable[Service]) -> list[str]:
+        every = [service.whole for service in services]
+        return [
+            f"{each.kind} {each.name} is behind"
+            for each in self._consumers
+            if any(v.changed_at > each.has for v in (every if each.views is None else each.views))
+        ]
 
     def doubt(self, service: Service) -> str | None:
         """Why it would prove nothing if no consumer lagged."""
@@ -86,6 +93,6 @@ class Receipts:
 def has_seen(service: Service, address: str) -> bool:
     """A filtered record was seen too, though it is in no set."""
     table = service.table
-    skipped = (skip.instance for skip in table.skipped.values())
-    present = chain((each for _, each in table.members.items()), skipped)
-    return bool(service.departures.get(address)) or any(i and i.address == address for i in present)
+    if service.departures.get(address) or table.members.at(address):
+        return True
+    return any(s.instance and s.instance.address == address for s in table.skipped.values())

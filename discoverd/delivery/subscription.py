@@ -14,9 +14,9 @@ from msgspec import Struct
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Cause, Update
 from discoverd.catalog.view import View
+from discoverd.model import MAX_DELTA
 from discoverd.routing.router import Router
-
-MAX_KEYS = 10_000  # past this many undelivered keys of a view, the whole set is owed instead
+from discoverd.util import turns
 
 
 class Kind(Struct, frozen=True):
@@ -29,6 +29,8 @@ class Kind(Struct, frozen=True):
     strict: bool = False  # an error once a view that it was given has no set any more
     lingers: bool = False  # to count for receipts after it has gone, since it goes on routing
     limited: bool = True  # it counts towards `limits.watchers`
+    # How it reads a whole set. A large one is encoded in slices before it is handed over.
+    encode: Callable[[View], object] | None = None
 
 
 class Delivery(Struct, frozen=True):
@@ -48,6 +50,7 @@ class Subscription:
         self.kind = kind
         self.name = name
         self.views: list[View] = []
+        self.opened_at = catalog.clock.unix()
         self._fanout, self._catalog = fanout, catalog
         self._dirty: dict[View, set[bytes] | None] = {}
         self._given: dict[View, tuple[str, bool]] = {}
@@ -105,6 +108,8 @@ class Subscription:
         """Wait until a set is owed. After the time-out or `wake` none may be. None is the end."""
         self._set_timer(timeout)
         while True:
+            if self.kind.encode and self._dirty:
+                await turns.warm(self._encode_owed)
             now = self._catalog.clock.now()
             if (owed := self._collect(now)) or self._woken:
                 self._woken = False
@@ -136,7 +141,7 @@ class Subscription:
             self._dirty[view] = None
         elif (known := self._dirty.setdefault(view, set())) is not None:
             known.update(keys)
-            if len(known) > MAX_KEYS:
+            if len(known) > MAX_DELTA:
                 self._dirty[view] = None
         self._signal()
 
@@ -153,6 +158,11 @@ class Subscription:
     def _signal(self) -> None:
         if self._wakeup is not None and not self._wakeup.done():
             self._wakeup.set_result(None)
+
+    def _encode_owed(self) -> None:
+        for view, keys in self._dirty.items():
+            if keys is None and view.digest and self.kind.encode:
+                self.kind.encode(view)
 
     def _collect(self, now: float) -> dict[View, set[bytes] | None]:
         dirty, self._dirty, owed = self._dirty, {}, {}

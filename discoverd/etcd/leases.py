@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from itertools import compress
 
 from aetcd import rpc
 
@@ -14,7 +15,11 @@ AT_ONCE = 200
 
 async def lost(connection: Connection, departed: dict[bytes, Record]) -> dict[bytes, Record]:
     """Of these deleted records, those whose lease has ended."""
+    gone = await ended(connection, {record.lease for record in departed.values()})
+    return {key: record for key, record in departed.items() if record.lease in gone}
 
+
+async def ended(connection: Connection, leases: set[int]) -> set[int]:
     async def has_ended(lease: int) -> bool:
         request = rpc.LeaseTimeToLiveRequest(ID=lease)
         reply = await connection.persist(
@@ -22,14 +27,14 @@ async def lost(connection: Connection, departed: dict[bytes, Record]) -> dict[by
         )
         return bool(reply.TTL < 0)
 
-    ended: dict[int, bool] = {}
-    for part in slices(list({record.lease for record in departed.values()}), AT_ONCE):
+    gone: set[int] = set()
+    for part in slices(list(leases), AT_ONCE):
         asking = [asyncio.ensure_future(has_ended(lease)) for lease in part]
         try:
-            ended.update(zip(part, await asyncio.gather(*asking), strict=True))
+            gone.update(compress(part, await asyncio.gather(*asking)))
         finally:
             await tasks.cancel(asking)
-    return {key: record for key, record in departed.items() if ended[record.lease]}
+    return gone
 
 
 class Inquiry:

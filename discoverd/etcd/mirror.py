@@ -9,7 +9,7 @@ from typing import Protocol
 import structlog
 
 from discoverd.config.schema import EtcdConfig
-from discoverd.errors import Error
+from discoverd.errors import Error, Unavailable
 from discoverd.etcd import leases, nearby
 from discoverd.etcd.audit import Diverged
 from discoverd.etcd.connection import Connection
@@ -57,7 +57,7 @@ class Mirror:
         self._list_turns = asyncio.Semaphore(CONCURRENT_LISTS)
         self._listing = 0
         self._prover: Prover | None = None
-        self._url: str | None = None
+        self._connection: Connection | None = None
         self._error: str | None = "not connected yet"
         self._cluster = 0  # the one that the content came from
         self._connections = self._listed = self._repairs = 0
@@ -77,8 +77,8 @@ class Mirror:
     def status(self) -> EtcdStatus:
         identity = self._endpoints.identity
         return EtcdStatus(
-            connected=self._url is not None,
-            endpoint=self._url,
+            connected=self._connection is not None,
+            endpoint=self._connection.url if self._connection else None,
             endpoints=self._endpoints.urls,
             error=self._error,
             cluster_id=f"{identity.followed:x}" if identity.followed else None,
@@ -89,6 +89,12 @@ class Mirror:
             lists=self._listed,
             audit_repairs=self._repairs,
         )
+
+    async def ended_leases(self, asked: set[int]) -> set[int]:
+        """Those of these leases that etcd no longer has."""
+        if self._connection is None:
+            raise Unavailable("etcd is out of reach")
+        return await leases.ended(self._connection, asked)
 
     async def run(self) -> None:
         backoff = Backoff(0.05, 1.0)
@@ -105,7 +111,7 @@ class Mirror:
     def _lose(self, reason: str) -> None:
         if reason != self._error:
             log.warning("etcd is out of reach", reason=reason)
-        self._url, self._error = None, reason
+        self._connection, self._error = None, reason
         self._sink.lose(Lost(list(self._key_ranges), f"etcd is out of reach: {reason}"))
         self._drop_disowned()
 
@@ -117,7 +123,7 @@ class Mirror:
 
     async def _session(self, connection: Connection, key: bytes) -> None:
         self._drop_disowned()
-        self._url, self._error, self._cluster = connection.url, None, connection.cluster_id
+        self._connection, self._error, self._cluster = connection, None, connection.cluster_id
         self._connections += 1
         log.info("connected to etcd", endpoint=connection.url)
         self._prover = prover = Prover(connection, self._config, self._clock, self._sink.prove)

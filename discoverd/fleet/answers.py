@@ -22,7 +22,7 @@ class Answers:
         notes = [
             f"{s.name} is {state}" for s in services if (state := s.freshness.state(now)) != "fresh"
         ]
-        return Answer(notes=(notes + self._receipts.behind())[:10])
+        return Answer(notes=(notes + self._receipts.behind(services))[:10])
 
     def lookup(self, ask: Ask) -> Answer:
         """Which keys it calls by a name, and which of their addresses it publishes as the given."""

@@ -20,8 +20,8 @@ log = structlog.get_logger()
 
 class Changes:
     def __init__(self, catalog: Catalog) -> None:
-        # The first few moves, or None after a whole list.
-        self._recent: deque[tuple[str, int, int, Sequence[Move] | None]] = deque(maxlen=50)
+        # The first few moves and the number of all, which is 0 after a whole list.
+        self._recent: deque[tuple[str, int, int, Sequence[Move], int]] = deque(maxlen=50)
         self._last_version = 0
         self._held: dict[str, int] = {}  # by service, for lost leases
         self._roster, self._problems = catalog.roster, set[tuple[str, str]]()
@@ -30,16 +30,18 @@ class Changes:
 
     def status(self) -> list[Change]:
         return [
-            Change(name, version, revision, _describe_all(moves))
-            for name, version, revision, moves in reversed(self._recent)
+            Change(name, version, revision, _describe_all(moves, count))
+            for name, version, revision, moves, count in reversed(self._recent)
         ]
 
     def _note(self, update: Update) -> None:
         service = update.service
         if service.version > self._last_version:
             self._last_version = service.version
-            moves = update.moves[:5] if update.views.get(service.whole) else None
-            self._recent.append((service.name, service.version, service.whole.revision, moves))
+            count = len(update.views.get(service.whole) or ())
+            moves = list(islice((m for m in update.moves if m.old != m.new), min(count, 5)))
+            when = service.version, service.whole.revision
+            self._recent.append((service.name, *when, moves, count))
         if update.cause is Cause.RESTORED:
             log.warning(
                 "etcd was restored or wiped", service=service.name, held=len(service.table.held)
@@ -82,12 +84,13 @@ def _log_skipped(update: Update) -> None:
         log.warning(event, service=update.service.name, key=shown, reason=skip.reason)
 
 
-def _describe_all(moves: Sequence[Move] | None) -> list[str]:
-    return [_describe(move) for move in moves if move[1] != move[2]] if moves else ["listed"]
+def _describe_all(moves: Sequence[Move], count: int) -> list[str]:
+    more = [f"and {count - len(moves)} more"] if count > len(moves) else []
+    return [*map(_describe, moves), *more] or ["listed"]
 
 
 def _describe(move: Move) -> str:
-    _, old, new = move
+    old, new = move.old, move.new
     if new is None:
         return f"{old and old.address} left"
     if old is None:

@@ -9,15 +9,15 @@ import structlog
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.freshness import COLD_WAIT
-from discoverd.catalog.roster import Remembered, Steps
+from discoverd.catalog.roster import Remembered
 from discoverd.config.rules import Rule
 from discoverd.config.schema import Config
 from discoverd.ingest.pacer import Pacer
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
 from discoverd.util.tasks import race, wait_for_event
+from discoverd.util.turns import finish
 
 TICK = 0.25
-TURN = 0.005  # long work lets others run this often
 
 log = structlog.get_logger()
 
@@ -36,19 +36,19 @@ class Writer:
     async def configure(self, config: Config, remembered: Remembered) -> None:
         async with self._writing:
             with self._pacer.paused():  # the watches go on while services are rebuilt
-                await self._finish(self._catalog.configure(config, remembered))
+                await finish(self._catalog.configure(config, remembered))
 
     async def set_rules(self, rules: list[Rule]) -> None:
         if rules != self._rules:
             async with self._writing:
                 with self._pacer.paused():
-                    await self._finish(self._catalog.set_rules(rules))
+                    await finish(self._catalog.set_rules(rules))
             self._rules = rules
 
     async def replace(self, snapshot: Snapshot) -> None:
         async with self._writing:
             self._pacer.flush()
-            await self._finish(self._catalog.replace(snapshot))
+            await finish(self._catalog.replace(snapshot))
 
     def apply(self, batches: Iterable[Batch]) -> None:
         self._pacer.add(batches)
@@ -108,13 +108,6 @@ class Writer:
                 self._pacer.flush()
                 self._catalog.release_held()
                 with self._pacer.paused():
-                    await self._finish(self._catalog.sweep())
+                    await finish(self._catalog.sweep())
                 if self._time() >= self._expecting_until:
-                    await self._finish(self._catalog.stand_in())
-
-    async def _finish(self, steps: Steps) -> None:
-        pause_at = self._time() + TURN
-        for _ in steps:
-            if self._time() > pause_at:
-                await asyncio.sleep(0)
-                pause_at = self._time() + TURN
+                    await finish(self._catalog.stand_in())

@@ -13,6 +13,7 @@ from discoverd.delivery.receipts import Receipts
 from discoverd.outputs.descriptors import Descriptors
 from discoverd.outputs.grpc_calls import Methods
 from discoverd.routing.router import Router
+from discoverd.state.history.recorder import Recorder
 from discoverd.state.store import Store
 from discoverd.util.tasks import Supervisor
 from discoverd.v1.incidents import Fleet
@@ -30,6 +31,7 @@ class Context:
     consumers: Consumers
     receipts: Receipts
     store: Store
+    history: Recorder
     supervisor: Supervisor
     descriptors: Descriptors
     fleet: Callable[[], Awaitable[Fleet]] | None = None  # reads it from etcd

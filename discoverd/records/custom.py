@@ -6,6 +6,7 @@ from discoverd.config.service import ServiceConfig
 from discoverd.errors import quoted
 from discoverd.model import DEFAULT_WEIGHT
 from discoverd.records.document import (
+    STOPPING,
     Parsed,
     fields,
     flag,
@@ -38,7 +39,7 @@ def read(value: bytes, config: ServiceConfig) -> Parsed:
         found = labels({name: at(path)[0] for name, path in paths.labels.items()}, "labels")
     else:
         found = labels(*at(paths.labels))
-    why_draining = "marked as stopping" if flag(*at(paths.draining)) else ""
+    why_draining = STOPPING if flag(*at(paths.draining)) else ""
     for path, wanted in paths.ready.items():
         if text(*at(path)) != wanted:
             why_draining = f"{path} is not {quoted(wanted)}"

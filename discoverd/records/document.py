@@ -22,6 +22,7 @@ MAX_NUMBER = (1 << 32) - 1  # what a weight or a priority may be in protobuf
 Document = dict[str, Any]  # a JSON object, with its field names in lower case
 # What a format finds: address, id, version, why it drains (or ""), labels, weight, priority.
 Parsed = tuple[str, str, str, str, dict[str, str], int, int]
+STOPPING = "marked as stopping"  # why an instance drains of its own accord
 NO_LABELS: dict[str, str] = {}
 BOOKKEEPING = Skip(Kind.IGNORED, "the registry's own bookkeeping, not a record")  # never logged
 

@@ -9,7 +9,7 @@ from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Instance, Kind, Record, Skip
 from discoverd.records import kratos, patroni, session
-from discoverd.records.document import BOOKKEEPING, MAX_BYTES, NoInstance
+from discoverd.records.document import BOOKKEEPING, MAX_BYTES, STOPPING, NoInstance
 from discoverd.records.enforcer import Enforcer
 from discoverd.records.formats import FORMATS
 from discoverd.records.recognise import likeliest
@@ -105,6 +105,13 @@ class Reader:
         why = (self.scope.confirm(record.key, parsed) if self.scope else parsed)[3]
         # To some registries, a weight of 0 is the default.
         return why or f"its weight is 0{self._hint(record)}"
+
+    def is_stopping(self, record: Record) -> bool:
+        """Whether its owner has begun a drain, which is final."""
+        with suppress(Invalid):
+            marked = self._format(record.value, self._config)[3] == STOPPING
+            return marked and not self.failed_check(record)
+        return False
 
     def failed_check(self, record: Record) -> str:
         with suppress(Invalid):

@@ -8,6 +8,7 @@ from discoverd.config.service import ServiceConfig
 from discoverd.model import DEFAULT_WEIGHT
 from discoverd.records.document import (
     NO_LABELS,
+    STOPPING,
     Document,
     Parsed,
     flag,
@@ -54,7 +55,7 @@ def read(value: bytes, _config: ServiceConfig) -> Parsed:
         required(session.Address, "Address"),
         text(session.ServerID, "ServerID"),
         text(session.Version, "Version"),
-        "marked as stopping" if stopping is not None and flag(stopping, "Stopping") else "",
+        STOPPING if stopping is not None and flag(stopping, "Stopping") else "",
         NO_LABELS if given is _NULL else labels(given, "ServerLabels"),
         DEFAULT_WEIGHT if weight is None else number(weight, "Weight", DEFAULT_WEIGHT),
         0,

@@ -7,7 +7,7 @@ from discoverd.catalog.view import View
 from discoverd.errors import Unavailable
 from discoverd.routing.resolver import Lookup, Resolver, system_lookup
 from discoverd.routing.routes import Endpoint, Page, Routes
-from discoverd.util import address
+from discoverd.util import address, turns
 from discoverd.util.tasks import Supervisor
 
 REFRESH = 5.0
@@ -42,6 +42,7 @@ class Router:
 
     async def settle(self, *views: View) -> None:
         """Start the lookups that the views need, and give new ones a moment to finish."""
+        await turns.warm(lambda: [view.cache.get(_hosts, view) for view in views])
         if hosts := [host for view in views for host in self._use(view)]:
             await self._resolver.settle(hosts)
 

@@ -105,7 +105,7 @@ class Tracker:
         if update.cause is Cause.WRITTEN:
             if update.moves:
                 self._dirty[name] = keys = keys or set()
-                keys.update([move[0] for move in update.moves])
+                keys.update([move.key for move in update.moves])
         elif update.cause is not Cause.FRESHNESS and self._tables.get(name) is table:
             del self._tables[name]  # any key may have changed, and nothing is left to compare with
 

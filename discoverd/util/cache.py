@@ -1,8 +1,9 @@
 """The one cache: whatever is derived from a set is built at its first use, and kept on the set."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
+
+from discoverd.util import turns
 
 R = TypeVar("R")
 S = TypeVar("S")
@@ -16,11 +17,12 @@ class Stopwatch:
         self.seconds = 0.0
         self._clock = clock
 
-    def time(self, work: Callable[[], R]) -> R:
+    def time(self, work: Callable[..., R], *arguments: object) -> R:
         before, started = self.seconds, self._clock()
-        result = work()
-        self.seconds = before + self._clock() - started  # so nested builds count once
-        return result
+        try:
+            return work(*arguments)
+        finally:
+            self.seconds = before + self._clock() - started  # so nested builds count once
 
 
 class Cache:
@@ -39,12 +41,20 @@ class Cache:
         """
         kept = self._kept.get(build)
         if kept is None or kept[0] != arguments:
-            work: Callable[[], R] = partial(build, source, *arguments)
-            kept = self._kept[build] = (
-                arguments,
-                self.stopwatch.time(work) if self.stopwatch else work(),
-            )
+            kept = self._kept[build] = arguments, self.build(build, source, *arguments)
         result: R = kept[1]
+        return result
+
+    def has(self, build: object) -> bool:
+        return build in self._kept
+
+    def build(self, build: Callable[[*Arguments], R], *arguments: *Arguments) -> R:
+        """For a result that the caller keeps. `turns.warm` may stop its work here."""
+        if turn := turns.current.get():
+            turn.check()
+        result = self.stopwatch.time(build, *arguments) if self.stopwatch else build(*arguments)
+        if turn:
+            turn.built()
         return result
 
     def clear(self) -> None:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, NoReturn, TypeVar
 
+from discoverd.errors import Unavailable
+
 T = TypeVar("T")
 
 MAX_OVERLAP = 8  # attempts of `hedged`
@@ -82,6 +84,18 @@ async def within(timeout: float | None, work: Awaitable[T]) -> T:
     """Before Python 3.12, `asyncio.wait_for` can swallow its caller's cancellation."""
     async with asyncio.timeout(timeout):
         return await work
+
+
+async def apart(work: Awaitable[T]) -> T:
+    """gRPC cancels a call whose channel is closed, which must not look like the caller's end."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.wait([task])
+    finally:
+        await cancel([task])
+    if task.cancelled():
+        raise Unavailable("the connection was closed")
+    return task.result()
 
 
 async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:

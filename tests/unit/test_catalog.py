@@ -31,6 +31,10 @@ def listed(records, **settings):
     return relist(catalog_of(**settings).services["s"], records)
 
 
+def narrowed(service, filter_):
+    return service.add_view(filter_, lambda *_: None)
+
+
 def shown(service):
     return [(i.key, i.held) for i in service.whole.members.sorted()]
 
@@ -60,7 +64,7 @@ STEPS = st.lists(
 def test_incremental_views_equal_views_built_from_scratch(pick, steps):
     config = {"min_version": "1.0.0", "pick": pick}
     service, etcd = listed([], **config), {}
-    views = [service.whole, *map(service.add_view, FILTERS)]
+    views = [service.whole, *(narrowed(service, each) for each in FILTERS)]
     for revision, (kind, items) in enumerate(steps, 2):
         before = service.version, service.whole.digest
         changes = {
@@ -76,12 +80,13 @@ def test_incremental_views_equal_views_built_from_scratch(pick, steps):
         assert {k: r for k, r in service.table.records.items() if not r.held} == etcd
         scratch = listed([], **config)
         apply(scratch, {each.key: each for each in [*held, *etcd.values()]}, revision)
-        for view, fresh in zip(
-            views, [scratch.whole, *map(scratch.add_view, FILTERS)], strict=True
-        ):
+        for view in views:
+            fresh = narrowed(scratch, view.filter)
             instances = view.members.sorted()
             assert (instances, view.digest) == (fresh.members.sorted(), fresh.digest)
+            assert len(view.members) == len(instances)
             assert [i.key for i in instances] == sorted(i.key for i in instances)
+        assert service.table.counts == scratch.table.counts
         assert service.table.skipped == scratch.table.skipped
         assert (service.version > before[0]) == (service.whole.digest != before[1])
 
@@ -126,7 +131,7 @@ def test_readers_see_nothing_of_a_long_list_until_it_ends():
     late = None
     for _ in work:
         assert shown(service) == [("s/old", False)]
-        late = late or service.add_view(Filter.of(min_version="1.0.0"))
+        late = late or narrowed(service, Filter.of(min_version="1.0.0"))
     assert len(service.whole.members) == len(late.members) == 3000
 
 

@@ -1,13 +1,13 @@
 """Encodes address sets as protobuf. Messages are joined as bytes, so no page is encoded twice."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from google.protobuf.wrappers_pb2 import BytesValue
 
 from discoverd.catalog.view import View
 from discoverd.model import DEFAULT_WEIGHT, Instance
+from discoverd.util.pieces import nested, pack
 from discoverd.v1.discovery_pb2 import AddressSet, WatchResponse
 
 MAX_MESSAGE = 3 << 20  # under a stock client's 4 MiB, with room for headers
@@ -15,13 +15,17 @@ _MORE = WatchResponse(more=True).SerializeToString()
 
 
 def whole_set(view: View, now: float | None = None) -> bytes:
-    return b"".join([_header(view, now).SerializeToString(), *view.cache.get(_pieces, view)])
+    return b"".join([_header(view, now).SerializeToString(), *pieces_of(view)])
+
+
+def pieces_of(view: View) -> list[bytes]:
+    return view.cache.get(_pieces, view)
 
 
 def update(view: View, now: float, selector: int, keys: set[bytes] | None) -> list[bytes]:
     """One watched set, or with `keys` its delta, in as many parts as its size needs."""
     if keys is None:
-        pieces = view.cache.get(_pieces, view)
+        pieces = pieces_of(view)
     else:
         found = {key: view.members.get(key) for key in sorted(keys)}
         pieces = _encode([instance for instance in found.values() if instance])
@@ -30,14 +34,14 @@ def update(view: View, now: float, selector: int, keys: set[bytes] | None) -> li
     return [
         _header(view, now, selector=selector, delta=keys is not None or n > 0).SerializeToString()
         + part
-        for n, part in enumerate(_pack(pieces))
+        for n, part in enumerate(pack(pieces, MAX_MESSAGE))
     ]
 
 
 def batch(parts: Iterable[bytes]) -> list[bytes]:
     """Wrap encoded sets in `WatchResponse` messages."""
-    # `sets` is field 1, and so is a BytesValue's content.
-    *first, last = _pack(BytesValue(value=part).SerializeToString() for part in parts)
+    sets = (b"".join(nested(WatchResponse.SETS_FIELD_NUMBER, [part])) for part in parts)
+    *first, last = pack(sets, MAX_MESSAGE)
     return [*(message + _MORE for message in first), last]
 
 
@@ -73,16 +77,3 @@ def _encode(instances: list[Instance]) -> list[bytes]:
     if len(encoded) <= MAX_MESSAGE or len(instances) == 1:
         return [encoded]
     return [piece for instance in instances for piece in _encode([instance])]
-
-
-def _pack(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Join pieces up to the size limit. Always yields at least once."""
-    group: list[bytes] = []
-    size = 0
-    for piece in pieces:
-        if group and size + len(piece) > MAX_MESSAGE:
-            yield b"".join(group)
-            group, size = [], 0
-        group.append(piece)
-        size += len(piece)
-    yield b"".join(group)

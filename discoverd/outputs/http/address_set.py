@@ -1,6 +1,7 @@
 """One service's set: as JSON or plain addresses, polled, long-polled or streamed."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -18,10 +19,11 @@ from discoverd.outputs.http.prebuilt import Prebuilt
 from discoverd.outputs.http.query import DEFAULT_WAIT, Query
 from discoverd.routing.router import Router
 from discoverd.routing.routes import Endpoint
+from discoverd.util import turns
 
 KEEPALIVE = 15.0  # between comments on a quiet event stream, so proxies leave it open
 
-LONG_POLL, SSE = Kind("poller"), Kind("sse", strict=True, lingers=True)
+LONG_POLL = Kind("poller")
 
 
 class SetRoute:
@@ -32,18 +34,22 @@ class SetRoute:
         self._waits = query.after is not None or query.wait is not None
         self._view = context.catalog.view(name, waiting=self._waits)
         self._now, self._polled = context.catalog.clock.now, context.consumers.polled
+        self._build = self._builder()
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         query, view, answered = self._query, self._view, False
         connection, headers = connection_of(request), request.headers
+        tags = headers.get("If-None-Match")
         try:
             if view.closed or view.filter != query.filter:
-                view = self._view = self._context.catalog.view(
-                    self._name, query.filter, self._waits
-                )
+                await turns.warm(self._find_view)
+                view = self._find_view()
             if self._waits:
                 await self._wait(request, view)
                 self._context.catalog.service(self._name)  # it may still have had no key
+            if not (view.cache.has(self._build) or (tags and _names(tags, view))):
+                await turns.warm(lambda: self._fresh(self._find_view()))
+                view = self._find_view()
             stale = view.require(now := self._now(), query.max_stale)
             # The answer to a long poll that its client has ended may never be read.
             answered = not (self._waits and connection.hung_up)
@@ -51,23 +57,30 @@ class SetRoute:
             if is_get := request.method == "GET":
                 agent, number = headers.get("User-Agent", ""), connection.number
                 connection.poll = self._polled(connection.peer, agent, number, view, answered)
-        fresh = self._fresh(view)
+        if tags and not stale and _names(tags, view):
+            return web.Response(status=304, headers=_validators(view))
+        fresh = view.cache.get(self._build, view, self._context.router)
         if stale:
             # It has a tag of its own, so a conditional poller sees the recovery too.
             fields = fresh.fields | {"ETag": f'W/"{view.digest}-stale"'}
             fields |= responses.staleness(view.service.freshness.age(now))
-            return web.Response(body=self._stale(view, now), headers=fields)
-        if (tags := headers.get("If-None-Match")) and (f'"{view.digest}"' in tags or tags == "*"):
-            return web.Response(status=304, headers=fresh.fields)
+            return responses.in_parts(self._stale(view, now), fields)
         if is_get and fresh.suits(request):
             return fresh
-        return web.Response(body=fresh.content, headers=fresh.fields)
+        return responses.in_parts(fresh.content, fresh.fields)
 
-    def _fresh(self, view: View) -> Prebuilt:
+    def _builder(self) -> Callable[[View, Router], Prebuilt]:
         raise NotImplementedError
 
-    def _stale(self, view: View, now: float) -> bytes:
+    def _fresh(self, view: View) -> Prebuilt:
+        return view.cache.get(self._build, view, self._context.router)
+
+    def _stale(self, view: View, now: float) -> list[bytes]:
         return self._fresh(view).content
+
+    def _find_view(self) -> View:
+        self._view = self._context.catalog.view(self._name, self._query.filter, self._waits)
+        return self._view
 
     async def _wait(self, request: web.BaseRequest, view: View) -> None:
         """Wait while the set is unknown, or is the one that the caller has."""
@@ -88,22 +101,23 @@ class SetRoute:
 
 
 class JsonRoute(SetRoute):
-    def _fresh(self, view: View) -> Prebuilt:
-        return view.cache.get(_json_reply, view)
+    def _builder(self) -> Callable[[View, Router], Prebuilt]:
+        return _json_reply
 
-    def _stale(self, view: View, now: float) -> bytes:
+    def _stale(self, view: View, now: float) -> list[bytes]:
         return _json(view, now)
 
 
 class AddressesRoute(SetRoute):
-    def _fresh(self, view: View) -> Prebuilt:
-        build = _weights_reply if self._query.weights else _addresses_reply
-        return view.cache.get(build, view, self._context.router)
+    def _builder(self) -> Callable[[View, Router], Prebuilt]:
+        return _weights_reply if self._query.weights else _addresses_reply
 
 
 async def events(
     context: Context, name: str, query: Query, request: web.BaseRequest
 ) -> web.StreamResponse:
+    await turns.warm(lambda: context.catalog.view(name, query.filter, waiting=True))
+    kind = Kind("sse", strict=True, lingers=True, encode=lambda view: _json(view, None))
     view = context.catalog.view(name, query.filter, waiting=True)
     response = web.StreamResponse(
         headers={
@@ -113,16 +127,15 @@ async def events(
         }
     )
     with (
-        context.consumers.subscribe(SSE, _caller(request)) as subscription,
+        context.consumers.subscribe(kind, _caller(request)) as subscription,
         suppress(ConnectionError, Error),  # past its headers, a stream can only end
     ):
         subscription.follow([view])
         connection_of(request).end_on_hang_up(subscription)
         await response.prepare(request)
         while request.method == "GET" and (delivery := await subscription.next(KEEPALIVE)):
-            await response.write(
-                _event(view, delivery.at) if delivery.views else b": keep-alive\n\n"
-            )
+            parts = _event(view, delivery.at) if delivery.views else [b": keep-alive\n\n"]
+            await responses.write(response, parts)
             subscription.acknowledge(delivery)
     return response
 
@@ -131,38 +144,43 @@ def _caller(request: web.BaseRequest) -> str:
     return describe(connection_of(request).peer, request.headers.get("User-Agent", ""))
 
 
-def _event(view: View, now: float) -> bytes:
-    digest, stale = view.identity(now)
-    data = _json(view, now) if stale else view.cache.get(_json_reply, view).content
-    return b"id: %s\ndata: %s\n" % (digest.encode(), data)
+def _names(tags: str, view: View) -> bool:
+    return f'"{view.digest}"' in tags or tags == "*"
 
 
-def _json(view: View, now: float | None) -> bytes:
-    """An `AddressSet`, joined from its pages."""
-    pages = view.members.render(_json_page) or [b""]
-    pages[0] = msgspec.json.encode(view.header(now))[:-1] + b',"instances":[' + pages[0]
-    pages[-1] += b"]}\n"
-    return b",".join(pages)
+def _event(view: View, now: float) -> list[bytes]:
+    return [b"id: %s\ndata: " % view.digest.encode(), *_json(view, now), b"\n"]
+
+
+def _json(view: View, now: float | None) -> list[bytes]:
+    """An `AddressSet`, of which all but the ends are its pages."""
+    first, *others = view.cache.get(_json_pages, view) or [b","]
+    opening = msgspec.json.encode(view.header(now))[:-1] + b',"instances":['
+    return [opening, first[1:], *others, b"]}\n"]
+
+
+def _json_pages(view: View) -> list[bytes]:
+    return view.members.render(_json_page)
 
 
 def _json_page(instances: list[Instance]) -> bytes:
-    return msgspec.json.encode(instances)[1:-1]
+    return b"," + msgspec.json.encode(instances)[1:-1]
 
 
-def _json_reply(view: View) -> Prebuilt:
+def _json_reply(view: View, _router: Router) -> Prebuilt:
     return _reply(view, _json(view, None), responses.JSON)
 
 
 def _addresses_reply(view: View, router: Router) -> Prebuilt:
     if (routes := router.published(view)).shares.lists_all:
-        return _reply(view, b"".join(routes.render(_address_lines)), responses.TEXT)
-    return _reply(view, "".join([f"{each}\n" for each in routes.plain()]).encode(), responses.TEXT)
+        return _reply(view, routes.render(_address_lines), responses.TEXT)
+    return _reply(view, ["\n".join([*routes.plain(), ""]).encode()], responses.TEXT)
 
 
 def _weights_reply(view: View, router: Router) -> Prebuilt:
     routes = router.published(view)
     pages = routes.render_weighted(_weight_lines, routes.shares.weights)
-    return _reply(view, b"".join(pages), responses.TEXT)
+    return _reply(view, pages, responses.TEXT)
 
 
 def _weight_lines(endpoints: list[tuple[Endpoint, int]]) -> bytes:
@@ -173,8 +191,9 @@ def _address_lines(endpoints: list[Endpoint]) -> bytes:
     return "".join([f"{each.address}\n" for each in endpoints if each.ready]).encode()
 
 
-def _reply(view: View, content: bytes, content_type: str) -> Prebuilt:
-    tag = f'W/"{view.digest}"'
-    return Prebuilt(
-        content, {"Content-Type": content_type, "ETag": tag, "Cache-Control": "no-cache"}
-    )
+def _reply(view: View, content: list[bytes], content_type: str) -> Prebuilt:
+    return Prebuilt(content, {"Content-Type": content_type, **_validators(view)})
+
+
+def _validators(view: View) -> dict[str, str]:
+    return {"ETag": f'W/"{view.digest}"', "Cache-Control": "no-cache"}

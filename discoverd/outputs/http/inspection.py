@@ -1,28 +1,30 @@
-"""The routes for people and probes: status, health, explanations and drain receipts."""
-
-import asyncio
-from collections import Counter
+"""The routes for probes and scripts: status, health and drain receipts."""
 
 import msgspec
 from aiohttp import web
-from msgspec.structs import asdict
 
-from discoverd.catalog import explain as explanation
-from discoverd.config.filters import NO_FILTER
 from discoverd.errors import Invalid, Unavailable
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
 from discoverd.outputs.http import status as account
 from discoverd.outputs.http.listing import every_service
 from discoverd.outputs.http.query import Query
-from discoverd.v1.replies import Alive, ExplanationHeader, Ready, Services
-
-_UNRESOLVED = "left out of xDS, DNS, Traefik and hooks: {} does not resolve ({})"
+from discoverd.util import turns
+from discoverd.v1.replies import Alive, Ready, Services, Status
 
 
 async def status(context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:
-    body = msgspec.json.format(msgspec.json.encode(account.status(context))) + b"\n"
-    return web.Response(body=body, content_type=responses.JSON)
+    # First, so that no service is older than the revision that the reply names.
+    await account.count(context.catalog.services.values())
+    fields = account.daemon(context, account.progress(context))
+    listed = dict(context.catalog.services)
+    rows = await account.services(context.catalog, list(listed.values()), named=False)
+    services = dict(zip(listed, rows, strict=True))
+    encoded = msgspec.json.encode(
+        Status(**fields, services=services, changes=context.reports["changes"]())
+    )
+    await turns.pause()
+    return web.Response(body=msgspec.json.format(encoded) + b"\n", content_type=responses.JSON)
 
 
 async def healthz(_context: Context, _query: Query, _request: web.BaseRequest) -> web.Response:
@@ -37,50 +39,16 @@ async def readyz(context: Context, _query: Query, _request: web.BaseRequest) -> 
 
 
 async def services(context: Context, query: Query, _request: web.BaseRequest) -> web.Response:
-    known, now, headers = every_service(context.catalog, query)
-    listed = [
-        account.service_status(context.catalog, service, now, named=True) for service in known
-    ]
+    known, _, headers = every_service(context.catalog, query)
+    listed = await account.services(context.catalog, known, named=True)
     return responses.json(Services(listed), headers=headers)
-
-
-async def explain(
-    context: Context, name: str, query: Query, _request: web.BaseRequest
-) -> web.Response:
-    service = context.catalog.service(name)
-    await context.router.settle(view := service.whole)
-    stale = view.require(now := context.catalog.clock.now())
-    head = ExplanationHeader(**asdict(view.header(now)))
-    headers = responses.staleness(service.freshness.age(now)) if stale else None
-    problems = context.router.problems(view)
-    # A host name that does not resolve can move the traffic on, for some outputs only.
-    idle = {} if problems else context.router.published(view).idle()
-    counts: Counter[str] = Counter()
-    parts = []
-    for rows in explanation.rows(service, query.filter):
-        for row in rows:
-            counts["what_if" if row.what_if else row.status] += 1
-            host = row.address.rpartition(":")[0] if problems and row.address else ""
-            if host in problems and row.status in ("ready", "draining"):
-                row.reason = _UNRESOLVED.format(host, problems[host])
-            elif row.status == "ready" and row.address in idle:
-                row.reason += f", but it gets no traffic: {idle[row.address]}"
-        parts.append(msgspec.json.encode(rows)[1:-1])
-        await asyncio.sleep(0)
-    if hint := context.catalog.hints.about(service):
-        head.warning = hint
-    elif query.filter != NO_FILTER:
-        head.would_remove = counts["what_if"]
-        if not counts["ready"]:
-            head.warning = "this filter would leave no ready instance"
-    body = b'%s,"keys":[%s]}\n' % (msgspec.json.encode(head)[:-1], b",".join(parts))
-    return web.Response(body=body, content_type=responses.JSON, headers=headers)
 
 
 async def drained(
     context: Context, name: str, query: Query, _request: web.BaseRequest
 ) -> web.Response:
-    if query.address is None:
+    if (address := query.address) is None:
         raise Invalid("the parameter 'address' is needed")
+    await turns.warm(lambda: context.catalog.service(name).table.members.at(address))
     service = context.catalog.service(name)
-    return responses.json(context.receipts.receipt(service, query.address, query.key))
+    return responses.json(context.receipts.receipt(service, address, query.key))

@@ -61,7 +61,12 @@ def _operation(path: str, route: Route, schema: object, error: object) -> dict[s
     return {
         "operationId": route.operation,
         "summary": route.summary,
-        "parameters": [{"$ref": f"#/components/parameters/{name}"} for name in names],
+        "parameters": [
+            {"name": name, "in": "query", "required": True, **PARAMETERS[name]}
+            if name == route.required
+            else {"$ref": f"#/components/parameters/{name}"}
+            for name in names
+        ],
         "responses": responses,
     }
 

@@ -15,21 +15,24 @@ from aiohttp.helpers import rfc822_formatted_time
 
 from discoverd.outputs.http.connection import connection_of
 
-# Past this size copying dominates, and from a memory file the kernel sends without a copy.
+# At these sizes copying dominates, and from a memory file the kernel sends without a copy.
 # Making one costs two copies, so a reply must first prove popular.
-ZERO_COPY_BYTES = 64 << 10
+ZERO_COPY_BYTES = range(64 << 10, 4 << 20)  # a socket takes no more at once
 ZERO_COPY_USES = 16
 
 
 class Prebuilt(web.StreamResponse):
     keep_alive = True
 
-    def __init__(self, content: bytes, fields: dict[str, str]) -> None:
+    def __init__(self, content: list[bytes], fields: dict[str, str]) -> None:
+        """The parts of a large body are not joined, so it shares its memory with the pages."""
         super().__init__()
-        self.content, self.fields = content, fields
-        self._large = len(content) >= ZERO_COPY_BYTES and sys.platform == "linux"
+        self._length = length = sum(map(len, content))
+        self.content = [b"".join(content)] if length < ZERO_COPY_BYTES.start else content
+        self.fields = fields
+        self._large = length in ZERO_COPY_BYTES and sys.platform == "linux"
         self._second = self._size = 0
-        self._parts = b"", b""
+        self._parts: list[bytes] = []
         self._uses = 0
         self._file: BinaryIO | None = None
 
@@ -44,9 +47,9 @@ class Prebuilt(web.StreamResponse):
         if (second := int(time())) != self._second:
             self._date(second)
         if self._large and (sent := self._send_file(transport)):
-            head, body = self._parts
-            if sent < self._size:
-                transport.writelines((head[sent:], memoryview(body)[max(0, sent - len(head)) :]))
+            for part in self._parts if sent < self._size else ():
+                transport.write(part[max(0, sent) :])
+                sent -= len(part)
         else:
             transport.writelines(self._parts)
         if transport.get_write_buffer_size():
@@ -57,11 +60,11 @@ class Prebuilt(web.StreamResponse):
 
     def _date(self, second: int) -> None:
         fields = self.fields | {
-            "Content-Length": str(len(self.content)),
+            "Content-Length": str(self._length),
             "Date": rfc822_formatted_time(),
         }
         lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-        self._parts = f"HTTP/1.1 200 OK\r\n{lines}\r\n".encode(), self.content
+        self._parts = [f"HTTP/1.1 200 OK\r\n{lines}\r\n".encode(), *self.content]
         self._second, self._size = second, sum(map(len, self._parts))
         self._uses, self._file = 0, None
 

@@ -1,13 +1,15 @@
 """Parses query strings. Anything unknown is refused, so a typo cannot switch a filter off."""
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from yarl import URL
 
 from discoverd.config.filters import Filter, parse_label
 from discoverd.errors import Invalid, quoted, suggest
 from discoverd.util import address, durations
+
+T = TypeVar("T")
 
 FILTERS = ("min_version", "version", "label")
 DEFAULT_WAIT = 30.0
@@ -16,6 +18,13 @@ MAX_WAIT = 600.0
 
 def _text(description: str, example: str) -> dict[str, Any]:
     return {"description": description, "schema": {"type": "string"}, "example": example}
+
+
+def _number(description: str) -> dict[str, Any]:
+    return {
+        "description": description,
+        "schema": {"type": "integer", "minimum": 0, "maximum": 10**9 - 1},
+    }
 
 
 # As OpenAPI describes them.
@@ -31,8 +40,12 @@ PARAMETERS = {
     "after": _text("Wait until the digest or the freshness differs from this digest or ETag.", "0"),
     "wait": _text("How long to wait: 30s by default, 10m at most.", "10ms"),
     "max_stale": _text("Answer 503 in place of an older stale set.", "30s"),
-    "address": _text("host:port, as published.", "127.0.0.1:8001") | {"required": True},
+    "address": _text("host:port, as published.", "127.0.0.1:8001"),
     "key": _text("The stopping record, which another may share its address with.", "svc/web/1"),
+    "search": _text("Text to look for, in any letter case.", "127.0.0.1"),
+    "offset": _number("How many to skip."),
+    "limit": _number("How many to list at most."),
+    "since": _text("How far to look back: 24h by default.", "1h"),
 }
 
 
@@ -44,6 +57,15 @@ class Query(NamedTuple):
     address: str | None
     key: str | None
     weights: bool
+    search: str  # in lower case
+    offset: int
+    limit: int | None
+    since: float
+
+    def page(self, items: Sequence[T], first: int = 0) -> Sequence[T]:
+        """Those that `offset` and `limit` ask for, if `first` others come before these."""
+        end = None if self.limit is None else max(0, self.offset + self.limit - first)
+        return items[max(0, self.offset - first) : end]
 
 
 def parse(url: URL, accepted: Collection[str]) -> Query:
@@ -70,7 +92,17 @@ def parse(url: URL, accepted: Collection[str]) -> Query:
         address.dialable(values["address"]) if "address" in values else None,
         values.get("key"),
         weights,
+        values.get("search", "").strip().lower(),
+        _count("offset", values.get("offset", "0")),
+        _count("limit", values["limit"]) if "limit" in values else None,
+        durations.seconds(values.get("since", "24h")),
     )
+
+
+def _count(name: str, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 9):
+        raise Invalid(f"{name} must be a whole number of up to 9 digits, not {quoted(text)}")
+    return int(text)
 
 
 def _switch(name: str, text: str) -> bool:

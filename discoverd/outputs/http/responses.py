@@ -1,15 +1,19 @@
 """Builds HTTP responses: JSON, errors, and the headers that carry freshness."""
 
+import asyncio
 import math
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from aiohttp import web
 
 from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
+from discoverd.util.pieces import pack
 from discoverd.v1 import replies
 
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
+PIECE = 512 << 10  # of a long body, written between other work
 
 _STATUS = {Invalid: 400, NotFound: 404, TooMany: 429, Unavailable: 503}
 
@@ -17,6 +21,40 @@ _STATUS = {Invalid: 400, NotFound: 404, TooMany: 429, Unavailable: 503}
 def json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
     body = msgspec.json.encode(value) + b"\n"
     return web.Response(body=body, status=status, headers={"Content-Type": JSON, **(headers or {})})
+
+
+def json_parts(parts: Sequence[bytes], headers: dict[str, str]) -> web.StreamResponse:
+    return in_parts(parts, {"Content-Type": JSON, **headers})
+
+
+def in_parts(parts: Sequence[bytes], headers: dict[str, str]) -> web.StreamResponse:
+    """A body that may be too large to be joined, or sent in one go."""
+    if (length := sum(map(len, parts))) <= PIECE:
+        return web.Response(body=b"".join(parts), headers=headers)
+    return _Long(parts, {**headers, "Content-Length": str(length)})
+
+
+class _Long(web.StreamResponse):
+    def __init__(self, parts: Sequence[bytes], headers: dict[str, str]) -> None:
+        super().__init__(headers=headers)
+        self._parts = parts
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        await super().prepare(request)
+        parts, self._parts = self._parts, ()
+        await write(self, () if request.method == "HEAD" else parts)
+
+
+async def write(response: web.StreamResponse, parts: Iterable[bytes]) -> None:
+    for number, piece in enumerate(pack(parts, PIECE)):
+        if number:
+            await asyncio.sleep(0)
+        await response.write(piece)
+
+
+def with_commas(parts: Iterable[bytes]) -> list[bytes]:
+    """Those that are not empty, with a comma between each two."""
+    return [each for part in parts if part for each in (b",", part)][1:]
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:

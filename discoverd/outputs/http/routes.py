@@ -11,10 +11,12 @@ from discoverd.errors import NotFound, quoted, suggest
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import (
     address_set,
+    explanation,
     files,
     fleet,
     inspection,
     metrics,
+    overview,
     prometheus,
     query,
     traefik,
@@ -24,6 +26,7 @@ from discoverd.v1 import incidents, replies
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _POLLING = (*query.FILTERS, "after", "wait", "max_stale")
+_HISTORY = ("since", "address", "limit")
 
 
 class Route(NamedTuple):
@@ -34,6 +37,7 @@ class Route(NamedTuple):
     parameters: tuple[str, ...] = ()
     media_type: str = "application/json"
     needs_set: bool = False  # so it can answer 503
+    required: str | None = None  # one of the parameters
 
 
 ROUTES = {
@@ -77,11 +81,11 @@ ROUTES = {
         media_type="text/event-stream",
     ),
     "/v1/services/{name}/explain": Route(
-        inspection.explain,
+        explanation.explain,
         "explain",
         "Why each key is in or out, and what a filter would remove",
         replies.Explanation,
-        query.FILTERS,
+        (*query.FILTERS, "search", "offset", "limit"),
         needs_set=True,
     ),
     "/v1/services/{name}/drained": Route(
@@ -90,6 +94,53 @@ ROUTES = {
         "Whether an address has drained from every consumer",
         replies.Receipt,
         ("address", "key"),
+        required="address",
+    ),
+    "/v1/services/{name}/summary": Route(
+        overview.summary,
+        "getSummary",
+        "A service's shares, rules, drains and consumers",
+        incidents.Summary,
+        needs_set=True,
+    ),
+    "/v1/services/{name}/history": Route(
+        overview.history,
+        "getHistory",
+        "What has happened to a service, and why",
+        incidents.History,
+        _HISTORY,
+        needs_set=True,
+    ),
+    "/v1/services/{name}/timeline": Route(
+        overview.timeline,
+        "getTimeline",
+        "A service's ready instances by version, over time",
+        incidents.Timeline,
+        ("since",),
+        needs_set=True,
+    ),
+    "/v1/history": Route(
+        overview.whole_history,
+        "getWholeHistory",
+        "What has happened to all services",
+        incidents.History,
+        _HISTORY,
+        needs_set=True,
+    ),
+    "/v1/overview": Route(
+        overview.overview,
+        "getOverview",
+        "The status, with one page of services and the worst first",
+        incidents.Overview,
+        ("offset", "limit"),
+    ),
+    "/v1/search": Route(
+        explanation.search,
+        "search",
+        "The services, addresses and keys that hold a text",
+        incidents.Found,
+        ("search", "limit"),
+        required="search",
     ),
     "/v1/fleet": Route(
         fleet.fleet,

@@ -12,11 +12,13 @@ from discoverd.outputs.http import responses
 from discoverd.outputs.http.listing import polling
 from discoverd.outputs.http.query import Query
 from discoverd.routing.routes import Endpoint, Routes
+from discoverd.util import turns
 from discoverd.v1.replies import TraefikServer
 
 
 async def traefik(context: Context, query: Query, request: web.BaseRequest) -> web.Response:
     await context.router.settle(*(each.whole for each in context.catalog.services.values()))
+    await turns.warm(lambda: [_describe(context, each) for each in context.catalog.listable()])
     with polling(context, query, request) as listing:
         described = {service.name: _describe(context, service) for service in listing.services}
     # A `TraefikConfig`. Traefik refuses an empty object of services.

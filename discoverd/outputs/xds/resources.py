@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 
 from discoverd.routing.routes import Endpoint, Routes
 from discoverd.util import address
+from discoverd.util.pieces import nested
 from discoverd.util.weights import Group
 
 
@@ -90,13 +91,18 @@ def assignment(routes: Routes, name: str) -> bytes:
     message = ClusterLoadAssignment(cluster_name=name)
     # Envoy counts draining ones towards the half that it may eject, which must leave a ready one.
     ready_only = 0 < routes.ready_count <= len(routes.by_address) / 2
-    if encoded := b"".join(routes.render(_endpoints, ready_only)):
+    parts = [message.SerializeToString()]
+    if any(encoded := routes.render(_endpoints, ready_only)):
         # Without a locality and its weight, gRPC fails every call and sends no NACK.
         # In another locality Envoy takes a host for a new one, so the last one is let back in.
         where = {"sub_zone": "last"} if routes.ready_count == 1 else {}
-        locality = message.endpoints.add(locality=where, load_balancing_weight={"value": 1})
-        locality.MergeFromString(encoded)
-    return bytes(message.SerializeToString())
+        parts += _locality(encoded, locality=where, load_balancing_weight={"value": 1})
+    return b"".join(parts)
+
+
+def _locality(endpoints: list[bytes], **fields: Any) -> list[bytes]:
+    head = LocalityLbEndpoints(**fields).SerializeToString()
+    return nested(ClusterLoadAssignment.ENDPOINTS_FIELD_NUMBER, [head, *endpoints])
 
 
 def _weighted_assignment(routes: Routes, name: str) -> bytes:
@@ -114,17 +120,19 @@ def _weighted_assignment(routes: Routes, name: str) -> bytes:
         cluster_name=name, policy={"overprovisioning_factor": {"value": _NO_SPILLING}}
     )
     is_last = sum(shares.counts[group] for group in weights) == 1
+    parts = [message.SerializeToString()]
     # gRPC refuses gaps in the priorities.
     for priority, tier in enumerate(shares.tiers[:_MAX_PRIORITIES]):
         for group, weight in tier.items():
             # The name does not follow the share, or each change would end Envoy's ejections.
             where = "last" if is_last else f"{group[0]}-{group[2]}{'-canary' if group[1] else ''}"
-            message.endpoints.add(
+            parts += _locality(
+                encoded[group],
                 locality={"sub_zone": where},
                 priority=priority,
                 load_balancing_weight={"value": weight * shares.counts[group]},
-            ).MergeFromString(b"".join(encoded[group]))
-    return bytes(message.SerializeToString())
+            )
+    return b"".join(parts)
 
 
 def _endpoints_by_group(endpoints: list[tuple[Endpoint, int]]) -> dict[Group, bytes]:

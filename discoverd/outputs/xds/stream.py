@@ -8,7 +8,7 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
 from google.protobuf.message import DecodeError
 
 from discoverd.catalog.view import View
-from discoverd.config.filters import Filter
+from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.delivery.consumers import describe
 from discoverd.delivery.subscription import Delivery, Kind, Subscription
 from discoverd.errors import Invalid, Unavailable
@@ -17,7 +17,7 @@ from discoverd.outputs.grpc_calls import Call, caller
 from discoverd.outputs.xds import resources
 from discoverd.outputs.xds.resources import CDS, EDS, LDS
 from discoverd.outputs.xds.type_state import TypeState
-from discoverd.util import tasks
+from discoverd.util import tasks, turns
 from discoverd.v1.replies import XdsClient
 
 ADS = Kind("xds", routes=True, every_service=True, lingers=True)
@@ -74,7 +74,7 @@ class Stream:
                 self._recheck.update(url for url, each in self._types.items() if each.requested)
             if EDS in self._recheck:
                 self._recheck.remove(EDS)
-                self._follow_assignments()
+                await self._follow_assignments()
                 self._subscription.wake()
                 continue
             self._owed.update(delivery.views)
@@ -91,7 +91,9 @@ class Stream:
                 with suppress(Invalid):
                     yield name, service, Filter.of(minimum if at else None)
 
-    def _follow_assignments(self) -> None:
+    async def _follow_assignments(self) -> None:
+        narrowed = [e[1:] for e in self._selected(self._types[EDS].names) if e[2] != NO_FILTER]
+        await turns.warm(lambda: [self._catalog.view(*each) for each in narrowed])
         subscription, selected = self._subscription, list(self._selected(self._types[EDS].names))
         subscription.follow(self._catalog.view(*each[1:]) for each in selected)
         self._names, self._owed = {}, set()
@@ -136,23 +138,29 @@ class Stream:
         views = set(self._names) if state.nack is not None and self._owed else self._owed
         self._owed = set()
         await router.settle(*views)
-        current = {}
-        for view in views:
-            try:
-                routes = router.resolved(view)
-            except Unavailable:
-                # Say nothing, and the client keeps what it has. That is no receipt for a known set.
-                if view.digest:
-                    self._owed.add(view)
-                continue
-            for name in self._names[view]:
-                current[name] = routes.cache.get(resources.assignment, routes, name)
+        await turns.warm(lambda: self._assignments(views))
+        current, unresolved = self._assignments(views)
+        self._owed |= unresolved
         if not self._owed:
             self._sent = delivery
         changed = {n: encoded for n, encoded in current.items() if state.sent.get(n) != encoded}
         if changed:
             await self._call.write(state.respond(changed if state.nack is None else current))
         self._acknowledge()
+
+    def _assignments(self, views: set[View]) -> tuple[dict[str, bytes], set[View]]:
+        """By name. For a view that has none, the client keeps what it has, which is no receipt."""
+        current, unresolved = {}, set()
+        for view in views:
+            try:
+                routes = self._context.router.resolved(view)
+            except Unavailable:
+                if view.digest:
+                    unresolved.add(view)
+                continue
+            for name in self._names[view]:
+                current[name] = routes.cache.get(resources.assignment, routes, name)
+        return current, unresolved
 
     def _acknowledge(self) -> None:
         eds = self._types[EDS]

@@ -7,8 +7,10 @@ skips to the newest state, and an ACK covers everything that was sent before it.
 from typing import Any
 
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
+from google.protobuf.any_pb2 import Any as Packed
 from xxhash import xxh3_64_hexdigest
 
+from discoverd.util.pieces import nested
 from discoverd.v1.replies import XdsTypeStatus
 
 
@@ -57,9 +59,15 @@ class TypeState:
             type_url=self._type_url,
             version_info=self._sent_version,
             nonce=str(self._nonce),
-            resources=[{"type_url": self._type_url, "value": v} for v in resources.values()],
         )
-        return bytes(response.SerializeToString())
+        parts, kind = (
+            [response.SerializeToString()],
+            Packed(type_url=self._type_url).SerializeToString(),
+        )
+        for resource in resources.values():
+            packed = [kind, *nested(Packed.VALUE_FIELD_NUMBER, [resource])]
+            parts += nested(DiscoveryResponse.RESOURCES_FIELD_NUMBER, packed)
+        return b"".join(parts)
 
     def status(self) -> XdsTypeStatus:
         sent, acked = self._sent_version or None, self._acked_version or None

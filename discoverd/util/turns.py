@@ -1,0 +1,79 @@
+"""Does long work on the event loop in slices, so that small requests are answered in between."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from time import monotonic
+
+from discoverd.errors import Error
+
+TURN = 0.004
+BRIEF = 0.0003  # a first try while others are waiting; enough for a small set
+GROWTH = 0.05  # of the time spent so far, so that a set which keeps changing is built in the end
+PAUSE = 5  # rounds of the loop; a request on a new connection needs about as many
+
+
+class Unfinished(Exception):
+    """The turn is over. Only `warm` sees this."""
+
+
+class Turn:
+    """Its time counts from the end of its first build, so each turn gets something done."""
+
+    __slots__ = ("_ends", "_length")
+
+    def __init__(self, length: float) -> None:
+        self._length, self._ends = length, 0.0
+
+    def check(self) -> None:
+        if self._ends and monotonic() > self._ends:
+            raise Unfinished
+
+    def built(self) -> None:
+        self._ends = self._ends or monotonic() + self._length
+
+
+current: ContextVar[Turn | None] = ContextVar("turn", default=None)
+_warming = asyncio.Lock()  # one at a time, or they could push each other out of the caches
+
+
+async def warm(read: Callable[[], object]) -> None:
+    """Fill the caches that `read` uses. Until the next `await`, it is then quick.
+
+    `read` is stopped between two builds of a `Cache`, and called again until it gets through.
+    So it must change nothing else. Its errors are left for the real read.
+    """
+    if _gets_through(read, BRIEF if _warming.locked() else TURN):
+        return
+    async with _warming:
+        started = monotonic()
+        await pause()
+        while not _gets_through(read, max(TURN, GROWTH * (monotonic() - started))):
+            await pause()
+
+
+async def finish(steps: Iterable[object]) -> None:
+    """Run work that yields between its slices."""
+    pause_at = monotonic() + TURN
+    for _ in steps:
+        if monotonic() > pause_at:
+            await pause()
+            pause_at = monotonic() + TURN
+
+
+async def pause() -> None:
+    for _ in range(PAUSE):
+        await asyncio.sleep(0)
+
+
+def _gets_through(read: Callable[[], object], length: float) -> bool:
+    token = current.set(Turn(length))
+    try:
+        with suppress(Error):
+            read()
+    except Unfinished:
+        return False
+    finally:
+        current.reset(token)
+    return True
