@@ -1,7 +1,6 @@
 """Wires the pipeline together, and handles signals and reloads."""
 
 import asyncio
-import gc
 import signal
 import socket
 import sys
@@ -37,7 +36,7 @@ from discoverd.state import folder, warm_start
 from discoverd.state.history.recorder import Recorder
 from discoverd.state.saver import Saver
 from discoverd.state.store import Store
-from discoverd.util import tasks
+from discoverd.util import collector, tasks
 from discoverd.util.clock import Clock
 from discoverd.util.systemd import notify
 from discoverd.v1.replies import ConfigStatus
@@ -129,7 +128,7 @@ class _Daemon:
             log.info(
                 "listening", version=__version__, http=listen.http, grpc=listen.grpc, dns=listen.dns
             )
-            gc.freeze()  # the imports' objects would otherwise be walked by every full collection
+            collector.keep_pauses_short()
             notify("READY=1")
             # If any of these ends, so does the daemon: better down than silently frozen.
             await tasks.race(

@@ -155,7 +155,7 @@ class Service:
 
     def drop_view(self, filter_: Filter) -> None:
         self.narrowed.pop(filter_).close()
-        del self._selections[filter_]
+        self._selections.pop(filter_, None)
 
     @property
     def is_dormant(self) -> bool:
@@ -173,7 +173,7 @@ class Service:
             known.etcd_revision,
             known.cluster,
             known.proved_at,
-            known.hold_until,
+            known.hold_until if self.table.held else 0,
             dict(self.lost_leases.held),
             self.lost_leases.recent,
             self.departures.latest(),
@@ -330,6 +330,7 @@ class Service:
     def close(self) -> Update:
         views, self.freshness = self.views, Freshness()
         del self._alone[self]
+        self.table, self._selections = Table(self.config), {}  # the collector may come late
         for view in views:
             view.close()
         return Update(self, Cause.REMOVED, dict.fromkeys(views))

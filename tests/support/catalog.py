@@ -1,6 +1,7 @@
 """A catalog with no daemon around it, on a clock that moves only when told."""
 
 from discoverd.catalog.catalog import Catalog
+from discoverd.catalog.explain import Explainer
 from discoverd.catalog.roster import Remembered
 from discoverd.config.schema import Config
 from discoverd.config.service import ServiceConfig
@@ -61,3 +62,8 @@ def listed(records, **settings):
     catalog = catalog_of(**settings)
     finish(catalog.replace(snapshot(catalog, records)))
     return catalog
+
+
+def explained(service):
+    explainer = Explainer(service)
+    return [row for part in explainer.parts() for row in explainer.rows(part)]

@@ -7,14 +7,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from discoverd.catalog import explain
 from discoverd.config.convert import convert
-from discoverd.config.filters import NO_FILTER
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Kind, Record
 from discoverd.records.reader import Reader
-from tests.support.catalog import listed
+from tests.support.catalog import explained, listed
 
 ADDRESS = "127.0.0.2:80"
 RECORDS = {
@@ -202,5 +200,5 @@ def test_a_rejection_names_no_format_that_would_only_overlook_the_fault(name, fa
 )
 def test_explain_says_why_an_instance_drains(name, value, reason):
     service = listed([record(value)], format=name).services["s"]
-    ((row,),) = explain.rows(service, NO_FILTER)
+    (row,) = explained(service)
     assert (row.status, row.reason) == ("draining", reason)

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from discoverd.catalog import explain
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.roster import Remembered
 from discoverd.config.filters import NO_FILTER, Filter
@@ -16,7 +15,7 @@ from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
 from discoverd.model import Batch, KeyRange, Record, Snapshot
 from discoverd.records.document import BOOKKEEPING
-from tests.support.catalog import FakeClock, finish
+from tests.support.catalog import FakeClock, explained, finish
 from tests.support.system import ROOT
 
 SCOPE = "/service/main/"
@@ -59,7 +58,7 @@ class Cluster:
         return {each.key.rpartition("/")[2]: each.state for each in instances}
 
     def row(self, name):
-        (rows,) = explain.rows(self.catalog.services["all"], NO_FILTER)
+        rows = explained(self.catalog.services["all"])
         return next(row for row in rows if row.key == SCOPE + name)
 
 
