@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
+import dns.exception
 import grpc
 
 from discoverd.client import Client
@@ -16,7 +17,15 @@ from tests.support.etcd import session
 
 PREFIX = "svc/web/"
 CONFIG = '[services.web]\nprefix = "svc/web"\nmin_version = "1.0.0"\n'
-PASSING_FAULTS = OSError, AssertionError, http.client.HTTPException, grpc.RpcError, ValueError
+PASSING_FAULTS = (
+    OSError,
+    EOFError,
+    AssertionError,
+    ValueError,
+    http.client.HTTPException,
+    grpc.RpcError,
+    dns.exception.DNSException,
+)
 
 
 def random_change(rng, keys=40):
@@ -59,13 +68,18 @@ class Readers:
         self.paused = (0, 0)  # from when until when the daemon was last stopped
         self._daemon, self._digest = daemon, ""
         self.client = Client(daemon.grpc)
-        self.names = "poll", "long_poll", "sse", "grpc_watch"
+        self.names = "poll", "filtered", "long_poll", "sse", "grpc_watch"
         for name in (*self.names, "status"):
             repeat(stop, getattr(self, name), 0.02)
 
     def poll(self):
         asked = time.monotonic()
         self._note("poll", asked, self._daemon.set())
+
+    def filtered(self):
+        """A view of its own, though the service's filter has left it nothing to remove."""
+        asked = time.monotonic()
+        self._note("filtered", asked, self._daemon.set(query="?version=>=0.9.5"))
 
     def long_poll(self):
         asked = time.monotonic()

@@ -19,16 +19,15 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.stress import actors, servers
+from tests.stress import actors, features, servers
 from tests.stress.actors import PREFIX, Readers, expected, random_change, repeat
 from tests.stress.history import History
-from tests.support.daemon import Daemon
 from tests.support.etcd import Cluster, Etcd, GrpcProxy, session
 from tests.support.proxy import Proxy
 from tests.support.registered import SICKNESS
 from tests.support.system import until
 
-CONFIG = actors.CONFIG + servers.CONFIG + '[etcd]\nhold = "2s"'
+CONFIG = actors.CONFIG + features.CONFIG + servers.CONFIG + '[etcd]\nhold = "2s"'
 LIMITS = {"left the set": 4, "change visible": 10, "marked stale": 10, "fresh again": 5}
 FAULTS = {
     "kill": 3,
@@ -65,7 +64,7 @@ class Chaos:
         self._stray = stack.enter_context(closing(Etcd(folder, "stray"))).start()
         self._stray.put(f"{PREFIX}foreign", session("127.0.9.9:1"))
         endpoints = ",".join(link.address for link in self.links.values())
-        self.daemon = Daemon(folder / "daemon", endpoints, CONFIG)
+        self.daemon = features.FullDaemon(folder / "daemon", endpoints, CONFIG)
         stack.enter_context(closing(self.daemon)).start()
         self._through = 0
         self._snapshot = 1, members[0].snapshot()  # with a revision that it can be read from
@@ -73,6 +72,7 @@ class Chaos:
         self.readers = Readers(self.daemon, stop := threading.Event())
         stack.callback(self.readers.client.close)
         stack.callback(stop.set)
+        self.daemon.use(stop, 0.5)
         self.servers = servers.Servers(folder, stack, members, self.daemon, stop)
         for n, turn in enumerate(self._turns):
             repeat(stop, partial(self._write, random.Random(f"{seed} {n}"), turn), 0.04)

@@ -13,15 +13,14 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tests.stress import features
 from tests.stress.actors import repeat
-from tests.support.daemon import WEB, Daemon
+from tests.support.daemon import WEB
 from tests.support.etcd import Cluster, session
 from tests.support.proxy import Proxy
 from tests.support.system import cli, until
 
-CONFIG = f"""{WEB}
-[fleet]
-prefix = "discoverd/"
+CONFIG = f"""{WEB}{features.CONFIG}
 [drain]
 window = "1s"
 [hooks.lb]
@@ -49,12 +48,15 @@ class FleetChaos:
         self.links = {}
         for number in range(3):
             links = [stack.enter_context(closing(Proxy(m.address))) for m in self.cluster.members]
-            daemon = Daemon(folder / str(number), ",".join(each.address for each in links), CONFIG)
+            daemon = features.FullDaemon(
+                folder / str(number), ",".join(each.address for each in links), CONFIG
+            )
             (daemon.folder / "t.j2").write_text("{{ addresses | join(' ') }}")
             self.links[stack.enter_context(closing(daemon)).start()] = links
         stack.callback((stop := threading.Event()).set)
         for daemon in self.links:
             repeat(stop, lambda daemon=daemon: self._check(daemon), 0.01)
+            daemon.use(stop, 1)
 
     def run(self, faults):
         for number in range(faults):

@@ -1,40 +1,48 @@
 """Churn, link cuts and clients that come and go. Memory, descriptors and tasks must stay flat."""
 
 import argparse
-import random
 import sys
 import threading
 import time
 from contextlib import ExitStack, closing
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import dns.message
-import dns.query
-
 from discoverd.outputs.xds.resources import EDS
+from tests.stress import features
 from tests.stress.actors import CONFIG, PREFIX, repeat
 from tests.support.ads import Ads
-from tests.support.daemon import Daemon
 from tests.support.etcd import Etcd, session
 from tests.support.proxy import Proxy
-from tests.support.system import free_port
+from tests.support.system import cli
 
 # Each with how far the last quarter's median may lie above the second quarter's.
 GAUGES = {"process_resident_memory_bytes": 3e6, "process_open_fds": 5, "discoverd_tasks": 10}
 HOOK = '[hooks.h]\nservice = "web"\ncommand = ["true"]\n'
+LIMITS = "[limits]\nservices = 100\n"  # or each name would be kept for a day
+STAYS = "127.0.0.1:1"
+ORDERS = (
+    ("canary", "web", "1.3.x", "10"),
+    ("disable", "web", STAYS),
+    ("floor", "web", "1.2.0"),
+    ("canary", "web", "--clear"),
+    ("enable", "web", STAYS),
+    ("floor", "web", "--clear"),
+)
 
 
 def soak(folder, stack, seconds):
     etcd = stack.enter_context(
         closing(Etcd(folder, flags=["--auto-compaction-retention=1m"]))
     ).start()
-    link, port = stack.enter_context(closing(Proxy(etcd.address))), free_port()
-    daemon = Daemon(folder / "daemon", link.address, CONFIG + HOOK, ["--dns", f"127.0.0.1:{port}"])
+    etcd.put(f"{PREFIX}stays", session(STAYS, "1.9.0"))
+    link, config = stack.enter_context(closing(Proxy(etcd.address))), CONFIG + features.CONFIG
+    daemon = features.FullDaemon(folder / "daemon", link.address, config + HOOK + LIMITS)
     stack.enter_context(closing(daemon)).start()
-    stop, rng, writes, visits = threading.Event(), random.Random(1), count(), count()
+    stop, orders = threading.Event(), cycle(ORDERS)
+    writes, visits, names, rules = count(), count(), count(), count()
     stack.callback(stop.set)
 
     def write():  # keys and addresses never repeat, so whatever is kept by them shows
@@ -59,22 +67,32 @@ def soak(folder, stack, seconds):
             f"/v1/services/web?after={daemon.set()['digest']}&wait=1s",
             headers={"User-Agent": f"{n}"},
         )
-        dns.query.tcp(dns.message.make_query("web.discoverd.", "A"), "127.0.0.1", 5, port)
-        daemon.get(
-            rng.choice(["/status", "/v1/traefik", "/v1/prometheus", "/v1/services/web/explain"])
-        )
+
+    def name():
+        n = next(names)
+        etcd.transact({f"svc/job-{n}/1": session(STAYS), f"svc/job-{n - 10}/1": None})
+
+    def order():
+        """The clients that have just left hold up its receipt, so it mostly times out."""
+        reach = "--fleet", "discoverd/", "--etcd", etcd.address, "--timeout", "1s"
+        if cli("fleet", *next(orders), *reach).stdout:
+            next(rules)
 
     def cut():
         link.cut()
         link.heal()
 
-    for step, pause in ((write, 0.005), (visit, 0.1), (cut, 7)):
+    for step, pause in ((write, 0.005), (visit, 0.1), (name, 0.2), (order, 2), (cut, 7)):
         repeat(stop, step, pause)
+    daemon.use(stop, 0.5)
     samples = []
     for _ in range(seconds):
         time.sleep(1)
         samples.append({name: daemon.metric(name) for name in GAUGES})
-    print(f"{next(writes)} writes, {next(visits)} client visits, {len(daemon.log)} bytes of log")
+    done = {"writes": writes, "client visits": visits, "services": names, "rules": rules}
+    done = {what: next(counter) for what, counter in done.items()}
+    print(*(f"{n} {what}," for what, n in done.items()), len(daemon.log), "bytes of log")
+    assert all(done.values()) and "job-" in (daemon.folder / "all").read_text()
     assert "Traceback" not in daemon.log
     return samples
 
