@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 from typing import Any
 
+from discoverd.etcd.batcher import Batcher
 from discoverd.etcd.errors import EtcdError
 from discoverd.etcd.follower import Follower, Journal
 from discoverd.etcd.listing import hand_over, read_range
@@ -43,17 +44,18 @@ async def audit_silence(follower: Follower, passed_on: Wait, since: int) -> bool
     return True
 
 
-async def audit_changes(follower: Follower, passed_on: Wait, usual: float) -> None:
+async def audit_changes(
+    follower: Follower, passed_on: Wait, usual: float, batcher: Batcher | None = None
+) -> None:
     """Prove the follower current, or raise `Diverged`. `usual` is the time that this last took."""
     connection, keys, since = follower.connection, follower.key_range, follower.proved_revision
+    request: dict[str, Any] = {"key": keys.start, "range_end": keys.end, "keys_only": True}
+    request["min_mod_revision"] = since + 1
 
     async def read(take: Take) -> tuple[int, int]:
-        reply = await connection.persist(
-            lambda _: connection.range(
-                key=keys.start, range_end=keys.end, min_mod_revision=since + 1, keys_only=True
-            ),
-            usual,
-        )
+        reply = await batcher.range(request) if batcher else None
+        if reply is None:
+            reply = await connection.persist(lambda _: connection.range(**request), usual)
         await hand_over(reply.kvs, take)
         return reply.header.revision, reply.count  # the count ignores the revision filter
 

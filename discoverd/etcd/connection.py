@@ -13,7 +13,7 @@ from aetcd import rpc
 
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Invalid
-from discoverd.etcd.errors import AuthDisabled, AuthError, Denied, EtcdError, from_rpc
+from discoverd.etcd.errors import AuthDisabled, AuthError, Denied, EtcdError, Rewound, from_rpc
 from discoverd.etcd.link import Link
 from discoverd.util import files, tasks
 
@@ -159,11 +159,23 @@ class Connection:
 
     async def range(self, **request: Any) -> Any:
         """A linearizable read: only a member with a quorum answers it."""
+        return await self._read(self.kv.Range, rpc.RangeRequest(**request))
+
+    async def ranges(self, requests: list[dict[str, Any]]) -> list[Any]:
+        """Several such reads, at one revision."""
+        reads = [{"request_range": each} for each in requests]
+        reply = await self._read(self.kv.Txn, rpc.TxnRequest(success=reads))
+        replies = [each.response_range for each in reply.responses]
+        for each in replies:
+            each.header.revision = reply.header.revision
+        return replies
+
+    async def _read(self, method: Any, request: Any) -> Any:
         known = self._revision
-        reply = await self.call(self.kv.Range, rpc.RangeRequest(**request))
+        reply = await self.call(method, request)
         # Behind a proxy the connection can outlive a restore.
         if reply.header.revision < known or self.cluster_id not in (0, reply.header.cluster_id):
-            raise EtcdError("etcd was restored or replaced")
+            raise Rewound("etcd was restored or replaced")
         self.reached(reply.header.revision)
         return reply
 

@@ -27,6 +27,10 @@ class Compacted(EtcdError):
     """The revision asked for is gone."""
 
 
+class Rewound(EtcdError):
+    """etcd has been restored or replaced while the connection lasted."""
+
+
 class LeaseLost(EtcdError):
     """The lease has expired, or etcd has forgotten it."""
 

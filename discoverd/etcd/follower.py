@@ -17,6 +17,8 @@ from discoverd.etcd.progress import WATCH_ID, Progress
 from discoverd.model import Batch, KeyRange, Record, Snapshot
 from discoverd.util.clock import Clock
 
+SMALL_KEYS, SMALL_BYTES = 100, 32 << 10
+
 _key = attrgetter("key")
 
 # An event's revision and key, and the mod revision that the key had before it, or 0.
@@ -41,11 +43,18 @@ class Follower:
         self.changed_at = 0  # the revision of the last event
         self.progress = Progress(connection)
         self.heard = asyncio.Event()  # set at each reply of the watch
+        self._largest, self._was_large = 0, False  # of its values; of its list
         self._journals: dict[int, Journal] = {}
         self._lengths = sorted({len(each.start) for each in inner})
         self._by_start: dict[bytes, list[KeyRange]] = {}
         for each in inner:
             self._by_start.setdefault(each.start, []).append(each)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether etcd loads all its values in less time than it spends on a call."""
+        keys = len(self.modified)
+        return not self._was_large and keys <= SMALL_KEYS and keys * self._largest <= SMALL_BYTES
 
     async def snapshots(self) -> Iterator[Snapshot]:
         asked_at, records = self.clock.now(), []
@@ -59,6 +68,8 @@ class Follower:
 
         revision, _ = await read_range(self.connection, self.key_range, take)
         self.prove(revision, asked_at)
+        self._largest = max((len(each.value) for each in records[:SMALL_KEYS]), default=0)
+        self._was_large = len(records) > SMALL_KEYS
 
         def snapshot(part: KeyRange) -> Snapshot:
             first, last = (bisect_left(records, edge, key=_key) for edge in (part.start, part.end))
@@ -125,6 +136,7 @@ class Follower:
             else:
                 record = Record(key, kv.value, kv.create_revision, False, kv.lease)
                 self.modified[key] = revision
+                self._largest = max(self._largest, len(record.value))
             for length in self._lengths:
                 for part in self._by_start.get(key[:length], ()):
                     if not part.exact or key == part.start:

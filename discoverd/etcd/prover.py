@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from discoverd.config.schema import EtcdConfig
 from discoverd.etcd.audit import Wait, audit_changes, audit_every_key, audit_silence
+from discoverd.etcd.batcher import Batcher
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Compacted, Denied, EtcdError
 from discoverd.etcd.follower import Follower
@@ -24,6 +25,7 @@ OVERDUE = 3.0  # past the usual latency; with the probe interval it keeps failov
 AUDIT_AT = FRESH_FOR - 2.5  # a proof's age; the rest is for a lost request or a leader election
 SLOW = 1.5  # with more latency, there is no time to wait for a probe before an audit
 CONCURRENT_AUDITS = 64
+MANY, BEAT = 8, 1.0  # from so many followers on, small ones are audited together, on this beat
 NO_KEY = b"\0"
 
 
@@ -39,6 +41,7 @@ class Prover:
         # Each is given the refusal if etcd denies a probe of its range.
         self._followers: dict[Follower, asyncio.Future[NoReturn]] = {}
         self._audits = asyncio.Semaphore(CONCURRENT_AUDITS)
+        self._batcher, self._beat_at = Batcher(connection), clock.now()
         self._revision = 0
         self._moved = asyncio.Event()
 
@@ -60,7 +63,9 @@ class Prover:
 
     async def run(self, listing: Callable[[], bool]) -> None:
         """Probe until the connection fails. A list can fill the link, so it excuses a delay."""
+        await tasks.race(self._keep_probing(listing), self._batcher.run())
 
+    async def _keep_probing(self, listing: Callable[[], bool]) -> None:
         async def overdue() -> int:
             while True:
                 await asyncio.sleep(OVERDUE + self._connection.link.latency)
@@ -109,6 +114,12 @@ class Prover:
     def _is_slow(self) -> bool:
         return self._connection.link.latency > SLOW
 
+    def _batches(self, follower: Follower) -> bool:
+        """On a slow link, waiting for the batch before would take too long."""
+        return (
+            follower.is_small and self.watches >= MANY and self._connection.link.latency < BEAT / 4
+        )
+
     async def _passing(self, revision: int) -> None:
         """Wait until etcd may be past this revision."""
         while self._revision <= revision and not self._is_slow:
@@ -124,14 +135,21 @@ class Prover:
                     self._config.audit_interval, AUDIT_AT - max(took, self._connection.link.latency)
                 )
             )
-            await asyncio.sleep(follower.proved_at + wait - self._clock.now())
+            due = follower.proved_at + wait
+            if self._batches(follower):  # a little earlier, so as to meet the others
+                due -= (due - self._beat_at) % min(BEAT, self._config.audit_interval / 4)
+            await asyncio.sleep(due - self._clock.now())
             queued = monotonic()
             async with self._audits:
-                if await audit_silence(follower, passed_on, follower.proved_revision):
+                batcher, since = (
+                    self._batcher if self._batches(follower) else None,
+                    follower.proved_revision,
+                )
+                if not batcher and await audit_silence(follower, passed_on, since):
                     spare = min(usual, SLOW)  # the next one may have to be followed by the other
                 else:
                     started = monotonic()
-                    await audit_changes(follower, passed_on, usual)
+                    await audit_changes(follower, passed_on, usual, batcher)
                     usual, spare = monotonic() - started, 0
             took = monotonic() - queued + spare
             self._emit(Proof([*follower.inner], follower.proved_revision, follower.proved_at))

@@ -81,10 +81,8 @@ class Answers:
     def _undrained(
         self, service: Service, address: str, key: str | None, newcomer: bool
     ) -> str | None:
-        if newcomer and service.freshness.known and not service.departures.get(address):
-            members = service.table.members.items()
-            if not any(i.address == address and i.state == "ready" for _, i in members):
-                return None
+        if newcomer and service.freshness.known and not _has_served(service, address):
+            return None
         receipt = self._receipts.receipt(service, address, key, expected=True)
         names = f": {_listed(receipt.laggards)}" if receipt.laggards else ""
         return receipt.reason and receipt.reason + names
@@ -107,13 +105,24 @@ class Answers:
         return None
 
 
+def _has_served(service: Service, address: str) -> bool:
+    ready = (each.state == "ready" for each in service.table.members.at(address))
+    return bool(service.departures.get(address)) or any(ready)
+
+
 def _candidates(service: Service, addresses: list[str]) -> list[bytes]:
     """The keys whose records may have one of these addresses. Reading them all would be slow."""
     table = service.table
     if not addresses or service.config.format == "kratos":  # its other schemes are in no instance
         return list(table.records) if addresses else []
     published = {*addresses, *map(table.reader.published, addresses)}
-    return [record.key for record, each in table.live(table.records) if each.address in published]
+    members = [each.key.encode() for address in published for each in table.members.at(address)]
+    filtered = (
+        key
+        for key, skip in table.skipped.items()
+        if skip.instance and skip.instance.address in published
+    )
+    return [*members, *filtered]
 
 
 def _listed(names: list[str]) -> str:

@@ -89,3 +89,17 @@ def test_lists_take_over_from_a_watch_with_a_backlog_and_hand_back(etcd, serve):
     settles(lambda: daemon.status()["etcd"]["watches"], 1)
     daemon.synced(etcd.delete("svc/web/0"))
     assert len(daemon.addresses()) == 49
+
+
+@pytest.mark.parametrize("batches", ["allowed", "refused"])
+def test_many_small_prefixes_are_audited_together(etcd, relay, serve, batches):
+    others = "".join(f'[services.s{n}]\nprefix = "other/{n}/"\n' for n in range(10))
+    etcd.put("svc/web/1", session(OLD))
+    relay.max_reads = 128 if batches == "allowed" else 0
+    daemon = serve(others + OFTEN, relay.address)
+    until(lambda: etcd.put("elsewhere", "") and max(relay.batches, default=0) > 1)
+    relay.losing.add("svc/web/1")
+    etcd.put("svc/web/1", session(NEW))
+    settles(daemon.addresses, [NEW])
+    assert daemon.metric("discoverd_audit_repairs_total") == 1
+    assert daemon.status()["etcd"]["connections"] == 1

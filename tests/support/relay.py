@@ -14,17 +14,24 @@ class LossyRelay:
     def __init__(self, etcd):
         self.address = free_address()
         self.losing = set()  # keys whose events vanish
+        self.batches, self.max_reads = [], 128  # the size of each transaction, and the limit
         self.allowance = threading.Semaphore(10**9)  # watch replies that it may still read
         # Without the probe, gRPC reads no further ahead than it is asked to.
         self._channel = grpc.insecure_channel(etcd.address, [("grpc.http2.bdp_probe", 0)])
         self._etcd = etcd
-        self._server = grpc.server(ThreadPoolExecutor(8))
+        self._server = grpc.server(ThreadPoolExecutor(32))  # a watch takes a thread
         rpc.rpc_pb2_grpc.add_KVServicer_to_server(self, self._server)
         rpc.rpc_pb2_grpc.add_WatchServicer_to_server(self, self._server)
         self._server.add_insecure_port(self.address)
         self._server.start()
 
-    Put = DeleteRange = Txn = Compact = None
+    Put = DeleteRange = Compact = None
+
+    def Txn(self, request, context):
+        self.batches.append(len(request.success))
+        if len(request.success) > self.max_reads:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "etcdserver: too many operations")
+        return self._etcd.kv.Txn(request, wait_for_ready=True)
 
     def Range(self, request, _context):
         return self._etcd.kv.Range(request, wait_for_ready=True)
