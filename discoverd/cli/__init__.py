@@ -28,6 +28,7 @@ class _Group(Group):
 def main() -> None:
     """Turn etcd session records into address sets for load balancers and clients."""
     process.tame_grpc()
+    process.hide_rich()
 
 
 for command in (

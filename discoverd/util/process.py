@@ -16,6 +16,11 @@ def tame_grpc() -> None:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 
+def hide_rich() -> None:
+    """Call this before importing structlog, which loads `rich` if it can: 3 MB, and never used."""
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]  # importing it then fails
+
+
 def die_with_parent() -> None:
     """A `preexec_fn`: on Linux, the child gets SIGTERM even if its parent is killed outright."""
     if sys.platform == "linux":

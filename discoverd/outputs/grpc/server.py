@@ -30,6 +30,8 @@ _OPTIONS = [
     # Connections that do nothing must not keep others out. A client redials at its next call.
     ("grpc.server_handshake_timeout_ms", 10_000),
     ("grpc.max_connection_idle_ms", 15_000),
+    # It counts every call, for a service that is not offered here.
+    ("grpc.enable_channelz", 0),
     # Thousands of watchers reconnect together after a restart.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
