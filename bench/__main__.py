@@ -19,6 +19,7 @@ from bench import (  # noqa: E402
     latency,
     lookups,
     register,
+    scale,
     scan,
     throughput,
     wide,
@@ -42,6 +43,7 @@ TABLES = [
     (["Work", "Result"], [wide.shapes, wide.formats, wide.stalls, wide.commands, wide.million]),
     (["Work", "Result"], [disk.disk]),
     (["Work", "Result"], [scan.scan, register.register]),
+    (None, [scale.pattern, scale.filters, scale.history]),
     (["Program", "Median", "Worst"], [balancers.balancers]),
     (["Work", "Result"], [audits.other_keys, fleet.receipt, fleet.fleet, fleet.grpc_proxy]),
 ]

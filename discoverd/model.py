@@ -86,7 +86,7 @@ Changes = dict[bytes, Record | None]  # None is a delete
 
 
 class Snapshot(Struct):
-    """All that a range holds at a revision, in key order. It replaces what was known."""
+    """All that a range holds at a revision. It replaces what was known."""
 
     key_range: KeyRange
     records: list[Record]

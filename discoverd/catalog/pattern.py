@@ -1,6 +1,7 @@
 """One pattern: how its keys divide among services, and those that no service has been made for."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import TypeVar
 
 from discoverd.catalog.freshness import Freshness, Saved, Source
@@ -24,11 +25,12 @@ class Pattern:
         self.services: dict[str, Service] = {}
         self.unclaimed: dict[str, dict[bytes, Record]] = {}
         self.problems: dict[str, str] = {}  # why those that should be a service are not
+        self.settings = config.services()  # of a segment's service
         self._clock, self._match = clock, config.matcher().match
 
     def segment(self, key: bytes) -> str | None:
         found = self._match(key)
-        return found and found[1].decode(errors="backslashreplace")
+        return found and _text(found[1])
 
     def divide(self, items: Iterable[tuple[bytes, T]]) -> dict[str, dict[bytes, T]]:
         parts: dict[str, dict[bytes, T]] = {}
@@ -54,24 +56,25 @@ class Pattern:
 
     def is_bookkeeping(self, segment: str) -> bool:
         """Whether none of the segment's keys is even meant as a record, as Milvus's `id` is not."""
-        reader = Reader(self.config.service(segment))
+        reader = Reader(self.settings(segment))
         return not any(map(reader.concerns, self.unclaimed[segment].values()))
 
     def first_list(self, segment: str) -> Snapshot:
         """For the service that is about to be made of a segment."""
-        known, records = self.freshness, self.unclaimed[segment]
+        known, records = self.freshness, list(self.unclaimed[segment].values())
         assert known.proved_at is not None
-        ordered = [records[key] for key in sorted(records)]
-        return Snapshot(self.root, ordered, known.etcd_revision, known.cluster, known.proved_at)
+        return Snapshot(self.root, records, known.etcd_revision, known.cluster, known.proved_at)
 
     # etcd's events
 
     def divide_list(self, snapshot: Snapshot, parts: dict[str, list[Record]]) -> Iterator[None]:
         """Fill `parts` in slices."""
+        match = self._match
         for records in slices(snapshot.records):
-            for record in records:
-                if segment := self.segment(record.key):
-                    parts.setdefault(segment, []).append(record)
+            # The keys are in order, so most follow one of their own segment.
+            for segment, run in groupby(records, lambda r: (m := match(r.key)) and m[1]):
+                if segment:
+                    parts.setdefault(_text(segment), []).extend(run)
             yield
 
     def listed(self, snapshot: Snapshot, parts: dict[str, list[Record]]) -> None:
@@ -125,3 +128,7 @@ class Pattern:
         if known.proved_at is None:
             return None
         return Saved([], 0, known.etcd_revision, known.cluster, known.proved_at, 0)
+
+
+def _text(segment: bytes) -> str:
+    return segment.decode(errors="backslashreplace")

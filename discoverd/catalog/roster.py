@@ -59,7 +59,7 @@ class Roster:
             if name not in self._expected:
                 if len(self._expected) >= (limit := self.config.limits.services):
                     raise TooMany(f"clients wait for {limit} names already (limits.services)")
-                settings = patterns[0].config.service(patterns[0].config.segment_of(name) or "")
+                settings = patterns[0].settings(patterns[0].config.segment_of(name) or "")
                 self._expected[name] = Service(name, settings, self._shared, None)
             return self._expected[name]
         if why := self.doubt(name):
@@ -114,7 +114,7 @@ class Roster:
             if name in config.services:
                 yield from self._move(service, config.services[name], None)
             elif name.lower() not in configured and (origin := self._heir(service)):
-                yield from self._move(service, origin[0].config.service(origin[1]), origin)
+                yield from self._move(service, origin[0].settings(origin[1]), origin)
             else:
                 self.remove(service)
                 for each in self.patterns.values():
@@ -124,7 +124,7 @@ class Roster:
                 self.add(name, settings, remembered.services.get(name))
         for name, found in remembered.found.items():
             pattern = self.patterns[found.pattern]
-            settings, saved = pattern.config.service(found.segment), remembered.services.get(name)
+            settings, saved = pattern.settings(found.segment), remembered.services.get(name)
             self.add(name, settings, saved, (pattern, found.segment)).recall(found.idle)
             yield
         for name in [name for name in self._expected if not self.may_find(name)]:
@@ -149,7 +149,7 @@ class Roster:
             return
         if pattern.is_bookkeeping(segment):
             return
-        name, settings = pattern.config.name_of(segment), pattern.config.service(segment)
+        name, settings = pattern.config.name_of(segment), pattern.settings(segment)
         rival = self.folded.get(name.lower())
         # At a first start the config's order decides, not which list happened to come first.
         if starting and rival and self._precedes(pattern, rival):
@@ -214,8 +214,7 @@ class Roster:
         alike = [
             (each, segment)
             for each, segment in heirs
-            if each.segment(key) == segment
-            or Scope.of(each.config.service(segment).key_range) == keys
+            if each.segment(key) == segment or Scope.of(each.settings(segment).key_range) == keys
         ]
         return next(iter(same or alike), None)
 

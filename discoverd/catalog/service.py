@@ -1,7 +1,7 @@
 """One service: its table, the views of it, and the steps that change them."""
 
 import math
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -10,17 +10,17 @@ from msgspec.structs import replace
 
 from discoverd.catalog.counter import VersionCounter
 from discoverd.catalog.departures import Departures
-from discoverd.catalog.draft import Draft, differences
+from discoverd.catalog.draft import Draft
 from discoverd.catalog.freshness import Freshness, Saved, Source
 from discoverd.catalog.lost_leases import Claims, LostLeases, is_ready
-from discoverd.catalog.selection import Selection, shifts
-from discoverd.catalog.table import Move, Table
+from discoverd.catalog.narrowed import Charge, Narrowed
+from discoverd.catalog.relist import Relist
+from discoverd.catalog.table import Move, Table, merged
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.rules import Rulebook
 from discoverd.config.service import Canary, ServiceConfig
 from discoverd.model import (
-    SLICE,
     Batch,
     Changes,
     Lost,
@@ -28,7 +28,6 @@ from discoverd.model import (
     Record,
     Skip,
     Snapshot,
-    slices,
 )
 from discoverd.util.cache import Stopwatch
 from discoverd.util.clock import Clock
@@ -90,17 +89,15 @@ class Service:
     def __init__(
         self, name: str, config: ServiceConfig, shared: Shared, saved: Saved | None
     ) -> None:
-        self._clock, self._versions, self._stopwatch, self._claims = shared[:4]
-        self._rulebook, self._alone = shared.rulebook, shared.alone
+        self._clock, self._versions, stopwatch, self._claims, self._rulebook, self._alone = shared
         self.leader: Leader | None = None
         self.name = name
         self.config = config
         self.added_at = self._clock.awake()
         self.freshness = Freshness.start(self._clock.now(), saved)
         self.table = Table(config)
-        self.whole = View(self, NO_FILTER, self.table.members, self._stopwatch)
-        self.narrowed: dict[Filter, View] = {}
-        self._selections: dict[Filter, Selection] = {}  # their members
+        self.whole = View(self, NO_FILTER, self.table.members, stopwatch)
+        self.narrowed = Narrowed()
         self.departures = Departures()
         self.departures.recall(saved.departed if saved else ())
         self.lost_leases = LostLeases(self._claims, self.table, saved)
@@ -144,18 +141,11 @@ class Service:
         """Otherwise it has just been configured, and its list is on its way."""
         return self.freshness.source is Source.ETCD and not self._moved
 
-    def add_view(self, filter_: Filter, charge: Callable[[View, int], None]) -> View:
-        """`charge` is told how many bytes the view may be keeping."""
-        members = Selection(self.table, filter_, lambda size: charge(self.narrowed[filter_], size))
-        self._selections[filter_] = members
-        view = self.narrowed[filter_] = View(self, filter_, members, self._stopwatch)
+    def add_view(self, filter_: Filter, charge: Charge) -> View:
+        view = self.narrowed.add(self.whole, self.table, filter_, charge)
         stored = self.synced_revision if filter_.record else 0
         view.publish(max(self.whole.revision, stored), self.version)
         return view
-
-    def drop_view(self, filter_: Filter) -> None:
-        self.narrowed.pop(filter_).close()
-        self._selections.pop(filter_, None)
 
     @property
     def is_dormant(self) -> bool:
@@ -203,48 +193,39 @@ class Service:
 
         With `announce`, even a first list gives a move for each instance.
         """
-        restored = hold > 0 and self.freshness.rewound_by(snapshot)
-        vanished, changes = self._last_known().copy(), Changes()
-        for part in slices(snapshot.records if vanished or self._saved else [], 4 * SLICE):
-            for record in part:
-                if vanished.pop(record.key, None) != record:
-                    changes[record.key] = record
-            yield
-        missed: list[Move] = []
-        if self._saved and (changes or vanished):
-            yield from self._compare_saved(snapshot.records, {*changes, *vanished}, missed)
-            self.departures.recall(move.old.address for move in missed if move.old)
+        restored, saved = hold > 0 and self.freshness.rewound_by(snapshot), self._saved
         # A hold from an earlier run goes on only if it has not ended meanwhile.
-        still_held = not self._saved or self._saved.hold_until > self._clock.now()
-        kept = []
-        for part in slices(list(vanished.values())):
-            kept += [
-                replace(record, held=True)
-                for record in part
-                if restored or (record.held and still_held) or record.key in self.lost_leases.held
-            ]
-            yield
+        still_held, held = not saved or saved.hold_until > self._clock.now(), self.lost_leases.held
+        relist = Relist(self._last_known(), snapshot.records)
+        if saved or self.table.records:
+            yield from relist.compare(
+                lambda r: restored or (r.held and still_held) or r.key in held
+            )
+        if saved:
+            yield from relist.find_moves(self._draft)
+            self.departures.recall(move.old.address for move in relist.moves if move.old)
         draft, lost = None, [] if restored else list(snapshot.lost.values())
-        if not self.table.records or kept or len(changes) + len(vanished) > SLICE:
+        if not (self.table.records and relist.is_small):
             draft = self._draft()
             # Held ones first, so that each live one displaces those at its address.
-            yield from draft.add(kept + snapshot.records)
+            yield from draft.add(relist.kept + snapshot.records)
             if lost or not self.lost_leases.idle:
                 self._hold(draft.table, [*draft.table.records, *self.lost_leases.held], lost)
             yield from draft.compare(self.narrowed, announce or self.freshness.known)
         proved_at = self.freshness.proved_at
         flip = self._become(self.freshness.listed(snapshot, self._clock.now(), hold))
-        was_saved, self._saved, self._moved = self._saved, None, False
+        self._saved, self._moved = None, False
         if draft:
             update = self._install(draft, snapshot.revision)
         else:
-            update = self._apply(changes | dict.fromkeys(vanished), snapshot.revision, lost)
+            changes = relist.written | dict.fromkeys(relist.vanished)
+            update = self._apply(changes, snapshot.revision, lost)
         cause = Cause.RESTORED if restored else update.cause
         return update._replace(
             cause=cause,
             views={**flip.views, **update.views},
             unseen_since=-math.inf if proved_at is None else proved_at,
-            missed=missed if was_saved else None,
+            missed=relist.moves if saved else None,
         )
 
     def prove(self, proof: Proof) -> Update:
@@ -330,7 +311,7 @@ class Service:
     def close(self) -> Update:
         views, self.freshness = self.views, Freshness()
         del self._alone[self]
-        self.table, self._selections = Table(self.config), {}  # the collector may come late
+        self.table = Table(self.config)  # the collector may come late
         for view in views:
             view.close()
         return Update(self, Cause.REMOVED, dict.fromkeys(views))
@@ -348,17 +329,6 @@ class Service:
             {each.key: each for each in self._saved.records} if self._saved else self.table.records
         )
 
-    def _compare_saved(
-        self, listed: list[Record], changed: set[bytes], moves: list[Move]
-    ) -> Iterator[None]:
-        before, after = self._draft(), self._draft()
-        for draft, records in (before, list(self._last_known().values())), (after, listed):
-            # In a small set, such as a leader's, one key may change how the others read.
-            yield from draft.add([r for r in records if r.key in changed or len(listed) < SLICE])
-        for part in differences(before.table, after.table):
-            moves += part
-            yield
-
     def _hold(self, table: Table, changed: Collection[bytes], lost: Iterable[Record]) -> list[Move]:
         """Put back those that have just lost their leases, if that has left none ready."""
         now, limit = self._clock.now(), self.config.lost_lease_limit
@@ -374,11 +344,10 @@ class Service:
         if lost or not self.lost_leases.idle:
             moves += self._hold(table, [move.key for move in moves], lost)
         if len(moves) > len(changes):
-            moves = _merged(moves)
+            moves = merged(moves)
         keys: dict[View, set[bytes] | None] = {self.whole: {m.key for m in moves if m.old != m.new}}
-        for filter_, shift in shifts(self.narrowed, moves).items() if self.narrowed else ():
-            self._selections[filter_].shift(table, shift)
-            keys[self.narrowed[filter_]] = shift.changed()
+        if self.narrowed:
+            keys |= self.narrowed.apply(table, moves)
         skips = ((key, table.skipped.get(key)) for key in changes) if table.skipped else ()
         skipped = [(key, skip) for key, skip in skips if skip and skip != before.get(key)]
         changed = self._publish(keys, moves, revision)
@@ -389,8 +358,7 @@ class Service:
             self.had_keys_at = self._clock.now()
         self.table = draft.table
         self.whole.swap(draft.table.members)
-        for filter_, members in self._selections.items():
-            members.shift(draft.table, draft.shift(filter_))
+        self.narrowed.install(draft)
         changed = self._publish(dict.fromkeys(self.views), draft.moves, revision)
         return Update(self, Cause.REBUILT, changed, draft.moves, draft.skipped)
 
@@ -408,12 +376,3 @@ class Service:
             view.publish(revision, version)
         self.synced_revision = revision
         return changed
-
-
-def _merged(moves: list[Move]) -> list[Move]:
-    """One for each key, from its first state to its last."""
-    merged: dict[bytes, Move] = {}
-    for move in moves:
-        if (first := merged.setdefault(move.key, move)) is not move:
-            first.new, first.record = move.new, move.record
-    return list(merged.values())

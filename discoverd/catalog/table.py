@@ -13,7 +13,7 @@ from discoverd.model import Changes, Instance, Kind, Record, Skip
 from discoverd.records.reader import Reader
 
 _NOT_OLDEST = 'pick = "oldest", and an older key exists'
-_KINDS = [kind.value for kind in Kind]
+_NO_SKIPS = {kind.value: 0 for kind in Kind}
 
 
 class Move(Struct, gc=False):
@@ -46,7 +46,7 @@ class Table:
         self._picks = config.pick == "oldest"
         self._ranks: dict[bytes, tuple[bool, int, bytes]] = {}
         self._oldest: bytes | None = None
-        self._skips = dict.fromkeys(_KINDS, 0)
+        self._skips = _NO_SKIPS.copy()
         self._counts: Counts | None = None
 
     @property
@@ -173,6 +173,15 @@ class Table:
             for key in (before, self._oldest):
                 if key is not None and key in self.records:
                     self._put(key, self.records[key], moves)
+
+
+def merged(moves: list[Move]) -> list[Move]:
+    """One for each key, from its first state to its last."""
+    by_key: dict[bytes, Move] = {}
+    for move in moves:
+        if (first := by_key.setdefault(move.key, move)) is not move:
+            first.new, first.record = move.new, move.record
+    return list(by_key.values())
 
 
 def _tally(instances: list[Instance]) -> Counter[tuple[str, str]]:

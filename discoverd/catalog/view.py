@@ -32,7 +32,7 @@ class Origin(Protocol):
 
 class View:
     def __init__(
-        self, service: Origin, filter_: Filter, members: Paged, stopwatch: Stopwatch
+        self, service: Origin, filter_: Filter, members: Paged, stopwatch: Stopwatch | None
     ) -> None:
         self.service = service
         self.filter = filter_

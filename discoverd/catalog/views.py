@@ -56,4 +56,4 @@ class Views:
 
     def _drop(self, view: View) -> None:
         self._cached_bytes -= self._cached.pop(view, 0)
-        self._narrowed.pop(view).drop_view(view.filter)
+        self._narrowed.pop(view).narrowed.drop(view.filter)

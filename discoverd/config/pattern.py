@@ -1,6 +1,8 @@
 """The settings of a pattern, which makes a service of each name that it finds in keys."""
 
 import re
+from collections.abc import Callable
+from copy import copy
 
 from msgspec.structs import asdict
 
@@ -57,11 +59,20 @@ class PatternConfig(ServiceConfig, kw_only=True):
         segment = name[len(before) : len(name) - len(after)]
         return segment if segment and self.name_of(segment) == name and is_name(name) else None
 
-    def service(self, segment: str) -> ServiceConfig:
-        settings, keys = asdict(self), "key" if self.key else "prefix"
-        settings[keys] = settings[keys].replace(SLOT, segment)
+    def services(self) -> Callable[[str], ServiceConfig]:
+        """Return what gives a segment's settings. They are checked once, here."""
+        settings = asdict(self)
         del settings["name"]
-        return ServiceConfig(**settings)
+        template, keys = ServiceConfig(**settings), "key" if self.key else "prefix"
+
+        def service(segment: str) -> ServiceConfig:
+            setattr(config := copy(template), keys, settings[keys].replace(SLOT, segment))
+            return config
+
+        return service
+
+    def service(self, segment: str) -> ServiceConfig:
+        return self.services()(segment)
 
 
 def refuse_wildcard(name: str, service: ServiceConfig) -> None:

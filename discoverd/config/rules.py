@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -13,6 +12,7 @@ from discoverd.config.service import Canary
 from discoverd.errors import Invalid, quoted
 from discoverd.model import KeyRange
 from discoverd.util.address import dialable
+from discoverd.util.clock import stamp
 
 BOUNDARY = re.compile(rb"/|\Z|-[0-9]+\Z")  # what may follow a prefix that ends in a word
 
@@ -85,9 +85,9 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
         what = what or f"{self.version} at {self.percent:g}%"
         if self.cleared:
             what = f"{self.address} cleared".strip()
-        until = f" until {_time(self.until)}" if self.until else ""
+        until = f" until {stamp(self.until)}" if self.until else ""
         why = f": {quoted(self.reason)}" if self.reason else ""
-        who = f"by {quoted(self.by)} at {_time(self.at)}"
+        who = f"by {quoted(self.by)} at {stamp(self.at)}"
         return f"{self.kind} {what} in {quoted(self.keys.prefix)}{until}, {who}{why}"
 
 
@@ -120,7 +120,3 @@ class Rulebook:
 def concerns(rule: Rule, service: Scope) -> bool:
     """A share of a set that mixes several services would mean nothing."""
     return rule.keys.covers(service) if rule.kind == "canary" else rule.keys.overlaps(service)
-
-
-def _time(unix: float) -> str:
-    return f"{datetime.fromtimestamp(unix, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -102,7 +102,7 @@ class ServiceConfig(Struct, kw_only=True):
         dialable = address.dialable
         self.overrides = {dialable(old): dialable(new) for old, new in self.overrides.items()}
         self.fallback = sorted(set(map(dialable, self.fallback)))
-        self.filter()
+        Filter.of(self.min_version, self.version, self.labels.items())
         if self.format == "patroni":
             self._check_patroni()
 
@@ -117,7 +117,7 @@ class ServiceConfig(Struct, kw_only=True):
             raise Invalid("there is only one primary, so it can have only one fallback address")
 
     def filter(self) -> Filter:
-        return Filter.of(self.min_version, self.version, self.labels.items())
+        return Filter(self.min_version, self.version, tuple(sorted(self.labels.items())))
 
     @property
     def lost_lease_limit(self) -> float:

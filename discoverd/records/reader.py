@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 
+from discoverd.config.filters import NO_FILTER
 from discoverd.config.rules import BOUNDARY, Rule
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
@@ -33,7 +34,7 @@ class Reader:
         self._config, self.rules = config, rules
         self._enforcer = Enforcer(rules, self.recorded) if rules else None
         self._format = FORMATS[config.format]
-        self._check = config.filter().checker()
+        self._check = None if (wanted := config.filter()) == NO_FILTER else wanted.checker()
         self.scope = patroni.Scope(config.key_range.start) if config.format == "patroni" else None
         prefix = "" if self.scope else config.prefix or ""
         self._boundary = len(prefix.encode()) if prefix[-1:].isalnum() else 0
@@ -74,7 +75,7 @@ class Reader:
             self._rank(labels, priority) if config.prefer else priority,
             config.canary is not None and config.canary.covers(version),
         )
-        if skip := self._check(instance):
+        if self._check and (skip := self._check(instance)):
             return Skip(skip.kind, skip.reason, instance)
         return self._enforcer.apply(record, instance) if self._enforcer else instance
 

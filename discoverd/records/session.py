@@ -49,12 +49,13 @@ _FIELDS = {name.lower() for name in _Session.__struct_fields__}
 
 def read(value: bytes, _config: ServiceConfig) -> Parsed:
     session = _load(value)
-    # Most records lack these three, and are read sooner without the calls.
+    # Most records lack some of these, and have the others plainly. Each call saved is time saved.
     stopping, given, weight = session.Stopping, session.ServerLabels, session.Weight
+    address, id_, version = session.Address, session.ServerID, session.Version
     return (
-        required(session.Address, "Address"),
-        text(session.ServerID, "ServerID"),
-        text(session.Version, "Version"),
+        (type(address) is str and address.strip()) or required(address, "Address"),
+        str(id_) if type(id_) is int else text(id_, "ServerID"),
+        version.strip() if type(version) is str else text(version, "Version"),
         STOPPING if stopping is not None and flag(stopping, "Stopping") else "",
         NO_LABELS if given is _NULL else labels(given, "ServerLabels"),
         DEFAULT_WEIGHT if weight is None else number(weight, "Weight", DEFAULT_WEIGHT),

@@ -26,3 +26,7 @@ class Clock:
             self._slept += offset - self._offset
         self._offset = offset
         return awake + self._slept
+
+
+def stamp(unix: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix))

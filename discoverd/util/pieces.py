@@ -16,6 +16,11 @@ def pack(pieces: Iterable[bytes], limit: int) -> Iterator[bytes]:
     yield b"".join(group)
 
 
+def with_commas(parts: Iterable[bytes]) -> list[bytes]:
+    """Those that are not empty, with a comma between each two."""
+    return [each for part in parts if part for each in (b",", part)][1:]
+
+
 def nested(field: int, pieces: list[bytes]) -> list[bytes]:
     """As a protobuf field that holds a message. The library would parse or copy all of it."""
     head, length = bytearray([field << 3 | 2]), sum(map(len, pieces))

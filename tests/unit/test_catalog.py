@@ -83,6 +83,7 @@ def test_incremental_views_equal_views_built_from_scratch(pick, steps):
         for view in views:
             fresh = narrowed(scratch, view.filter)
             instances = view.members.sorted()
+            assert all(view.members.get(each.key.encode()) == each for each in instances)
             assert (instances, view.digest) == (fresh.members.sorted(), fresh.digest)
             assert len(view.members) == len(instances)
             assert [i.key for i in instances] == sorted(i.key for i in instances)

@@ -17,6 +17,7 @@ from discoverd.outputs.http import responses
 from discoverd.outputs.http.query import Query
 from discoverd.outputs.http.status import service_status
 from discoverd.util import turns
+from discoverd.util.pieces import with_commas
 from discoverd.v1.incidents import Found, FoundKey
 from discoverd.v1.replies import ExplanationHeader, Key
 
@@ -66,7 +67,7 @@ async def explain(
         if not counts["ready"]:
             head.warning = "this filter would leave no ready instance"
     opening = msgspec.json.encode(head)[:-1] + b',"keys":['
-    return responses.json_parts([opening, *responses.with_commas(parts), b"]}\n"], headers)
+    return responses.json_parts([opening, *with_commas(parts), b"]}\n"], headers)
 
 
 def _add_routing(row: Key, problems: dict[str, str], idle: dict[str, str]) -> None:

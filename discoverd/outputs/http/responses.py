@@ -52,11 +52,6 @@ async def write(response: web.StreamResponse, parts: Iterable[bytes]) -> None:
         await response.write(piece)
 
 
-def with_commas(parts: Iterable[bytes]) -> list[bytes]:
-    """Those that are not empty, with a comma between each two."""
-    return [each for part in parts if part for each in (b",", part)][1:]
-
-
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
     return json(replies.Error(message), status, headers)
 

@@ -9,9 +9,10 @@ from discoverd.catalog.freshness import Freshness, Source
 from discoverd.catalog.service import Cause, Service, Update
 from discoverd.catalog.table import Move
 from discoverd.config.rules import Rule
-from discoverd.state.history.entry import EVERY, Entry, stamp
+from discoverd.state.history.entry import EVERY, Entry
 from discoverd.state.history.quota import Quota
 from discoverd.state.history.reasons import Reasons, kind
+from discoverd.util.clock import stamp
 
 
 class Chronicle:

@@ -1,9 +1,8 @@
 """One line of the history."""
 
-from datetime import UTC, datetime
-
 from msgspec import UNSET, Struct
 
+from discoverd.util.clock import stamp
 from discoverd.v1.incidents import Event, EventKind
 
 # The service of an entry about the daemon itself. With a pattern's name after it, of that pattern.
@@ -45,7 +44,3 @@ class Entry(Struct, gc=False):
             reason=reason,
             count=self.count,
         )
-
-
-def stamp(unix: float) -> str:
-    return datetime.fromtimestamp(int(unix), UTC).isoformat().replace("+00:00", "Z")

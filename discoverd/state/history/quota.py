@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from discoverd.state.history.entry import EVERY, Entry, stamp
+from discoverd.state.history.entry import EVERY, Entry
+from discoverd.util.clock import stamp
 from discoverd.v1.incidents import EventKind
 
 # Entries at once, and then each second.

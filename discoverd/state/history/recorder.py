@@ -22,6 +22,7 @@ from discoverd.state.history.entry import EVERY, Entry
 from discoverd.state.history.reasons import DELETED, GONE, LEASE_ENDED
 from discoverd.state.history.timeline import timeline
 from discoverd.util import tasks, turns
+from discoverd.util.pieces import with_commas
 from discoverd.v1.incidents import History, Timeline
 
 T = TypeVar("T")
@@ -195,4 +196,4 @@ def _history(
     before, _, after = msgspec.json.encode(head).partition(b"]")
     # In slices, since one long call would keep the event loop's thread waiting.
     parts = [msgspec.json.encode([e.shown(name) for e in part])[1:-1] for part in slices(entries)]
-    return [before, b",".join(parts), b"]", after, b"\n"]
+    return [before, *with_commas(parts), b"]", after, b"\n"]

@@ -1,0 +1,62 @@
+"""Large sets are encoded in slices, and their filtered views keep a bounded number of bytes."""
+
+import asyncio
+import random
+from bisect import bisect_right
+
+from discoverd.catalog import views
+from discoverd.catalog.spells import ERROR, Spells
+from discoverd.config.filters import Filter
+from discoverd.model import Batch
+from discoverd.util import turns
+from tests.support.catalog import KEYS, listed, record
+
+
+def large():
+    return listed([record(f"{n:04}", f"127.0.0.2:{n + 1}") for n in range(2000)])
+
+
+async def test_others_run_while_a_changing_set_is_encoded(monkeypatch):
+    monkeypatch.setattr(turns, "TURN", 0)
+    catalog, encoded = large(), []
+
+    def encode(instances):
+        encoded.append(instances)
+        return len(instances)
+
+    def read():
+        return sum(catalog.view("s", Filter.of("1.0.0")).members.render(encode))
+
+    warming, writes = asyncio.create_task(turns.warm(read)), 0
+    while not warming.done():
+        writes += 1
+        catalog.apply(Batch(KEYS, {b"s/0000": record("0000", f"127.0.0.3:{writes % 99 + 1}")}, 2))
+        await asyncio.sleep(0)
+    assert writes > 8
+    encoded.clear()
+    assert read() == 2000 and len(encoded) <= 1
+
+
+def test_the_filter_read_longest_ago_gives_up_its_encodings(monkeypatch):
+    monkeypatch.setattr(views, "CACHE_BYTES", 1 << 20)
+    catalog, encoded = large(), []
+
+    def pages_encoded(floor):
+        encoded.clear()
+        members = catalog.view("s", Filter.of(f"0.{floor}.0")).members
+        members.render(encoded.append)
+        assert len(members.sorted()) == 2000
+        return len(encoded)
+
+    assert [pages_encoded(floor) for floor in (1, 2, 1, 3, 1, 2)] == [8, 8, 0, 8, 0, 8]
+
+
+def test_a_lag_is_never_understated_and_barely_overstated():
+    rng, spells, changes = random.Random(1), Spells(), [1]
+    for _ in range(20_000):
+        changes.append(changes[-1] + int(10 ** rng.uniform(0, 6)))
+        spells.note(changes[-1])
+    assert len(spells) < 1000
+    for has in (rng.randrange(1, changes[-1]) for _ in range(1000)):
+        true = changes[-1] - changes[bisect_right(changes, has)]
+        assert true <= changes[-1] - spells.first_after(has) <= true * (1 + ERROR)
