@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from discoverd.catalog.draft import Draft, differences
-from discoverd.catalog.table import Move
+from discoverd.catalog.table import Move, Table
 from discoverd.model import SLICE, Changes, Record, slices
 
 
@@ -46,3 +46,9 @@ class Relist:
         for part in differences(before.table, after.table):
             self.moves += part
             yield
+
+    def missed(self, table: Table) -> list[Move]:
+        """Those moves, as they end in the new table, which may hold what has vanished."""
+        for move in self.moves:
+            move.new, move.record = table.members.get(move.key), table.records.get(move.key)
+        return self.moves

@@ -225,7 +225,7 @@ class Service:
             cause=cause,
             views={**flip.views, **update.views},
             unseen_since=-math.inf if proved_at is None else proved_at,
-            missed=relist.moves if saved else None,
+            missed=relist.missed(self.table) if saved else None,
         )
 
     def prove(self, proof: Proof) -> Update:

@@ -4,6 +4,7 @@ from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.errors import TooMany
+from discoverd.util import turns
 
 IDLE = 120.0  # an unread view is dropped after this long
 CACHE_BYTES = 64 << 20  # past this, those read longest ago are encoded anew at their next read
@@ -13,7 +14,8 @@ class Views:
     def __init__(self) -> None:
         self._narrowed: dict[View, Service] = {}
         self._pinned: set[View] = set()
-        self._cached: dict[View, int] = {}  # bytes; the one that was encoded longest ago first
+        # The one that was encoded longest ago first. Each with its bytes, and for which job.
+        self._cached: dict[View, tuple[int, object]] = {}
         self._cached_bytes = 0
 
     def get(self, service: Service, filter_: Filter, limit: int, now: float) -> View:
@@ -47,13 +49,21 @@ class Views:
             self._drop(view)
 
     def _charge(self, view: View, size: int) -> None:
-        self._cached_bytes += size - self._cached.pop(view, 0)
-        while self._cached and self._cached_bytes > CACHE_BYTES:
-            oldest = next(iter(self._cached))
-            self._cached_bytes -= self._cached.pop(oldest)
+        """One reader of many views keeps them all, or it would never get through."""
+        job = turn.job if (turn := turns.current.get()) else object()
+        self._discharge(view)
+        self._cached[view] = size, job
+        self._cached_bytes += size
+        while self._cached_bytes > CACHE_BYTES:
+            oldest, (_, its_job) = next(iter(self._cached.items()))
+            if its_job is job:
+                return
+            self._discharge(oldest)
             oldest.forget_encodings()
-        self._cached[view] = size
+
+    def _discharge(self, view: View) -> None:
+        self._cached_bytes -= self._cached.pop(view, (0, None))[0]
 
     def _drop(self, view: View) -> None:
-        self._cached_bytes -= self._cached.pop(view, 0)
+        self._discharge(view)
         self._narrowed.pop(view).narrowed.drop(view.filter)

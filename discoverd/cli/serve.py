@@ -15,6 +15,7 @@ from discoverd.cli.options import (
     take_etcd_credentials,
     together,
 )
+from discoverd.util import process
 
 if TYPE_CHECKING:
     from discoverd.config.load import Sources
@@ -61,6 +62,8 @@ def serve(log_level: str, **flags: Any) -> None:
     # Until the daemon has its own handlers: it has nothing to save, and no config to reload.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     signal.signal(signal.SIGHUP, lambda *_: None)
+
+    process.import_aiohttp()
 
     import uvloop
 

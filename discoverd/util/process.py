@@ -21,6 +21,16 @@ def hide_rich() -> None:
     sys.modules.setdefault("rich", None)  # type: ignore[arg-type]  # importing it then fails
 
 
+def import_aiohttp() -> None:
+    """Without the trusted certificates that it would load twice for its client: 2 MB."""
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        import aiohttp  # noqa: F401
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        os.environ.update({k: v for k, v in INHERITED.items() if k == "SSL_CERT_FILE"})
+
+
 def die_with_parent() -> None:
     """A `preexec_fn`: on Linux, the child gets SIGTERM even if its parent is killed outright."""
     if sys.platform == "linux":

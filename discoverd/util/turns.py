@@ -21,10 +21,11 @@ class Unfinished(Exception):
 class Turn:
     """Its time counts from the end of its first build, so each turn gets something done."""
 
-    __slots__ = ("_ends", "_length")
+    __slots__ = ("_ends", "_length", "job")
 
-    def __init__(self, length: float) -> None:
-        self._length, self._ends = length, 0.0
+    def __init__(self, job: object, length: float) -> None:
+        """`job` is the same for all turns of one `warm`."""
+        self.job, self._length, self._ends = job, length, 0.0
 
     def check(self) -> None:
         if self._ends and monotonic() > self._ends:
@@ -44,12 +45,13 @@ async def warm(read: Callable[[], object]) -> None:
     `read` is stopped between two builds of a `Cache`, and called again until it gets through.
     So it must change nothing else. Its errors are left for the real read.
     """
-    if _gets_through(read, BRIEF if _warming.locked() else TURN):
+    job = object()
+    if _gets_through(read, Turn(job, BRIEF if _warming.locked() else TURN)):
         return
     async with _warming:
         started = monotonic()
         await pause()
-        while not _gets_through(read, max(TURN, GROWTH * (monotonic() - started))):
+        while not _gets_through(read, Turn(job, max(TURN, GROWTH * (monotonic() - started)))):
             await pause()
 
 
@@ -67,8 +69,8 @@ async def pause() -> None:
         await asyncio.sleep(0)
 
 
-def _gets_through(read: Callable[[], object], length: float) -> bool:
-    token = current.set(Turn(length))
+def _gets_through(read: Callable[[], object], turn: Turn) -> bool:
+    token = current.set(turn)
     try:
         with suppress(Error):
             read()

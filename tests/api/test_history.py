@@ -121,6 +121,22 @@ def test_what_fell_in_an_outage_or_a_restart_says_so(etcd, proxy, serve, config)
     assert any("without notice" in reason for _, reason in told(daemon.start()))
 
 
+def test_an_instance_that_is_held_through_a_restart_has_not_left(etcd, serve):
+    etcd.load({f"svc/web/{n}": session(f"127.0.0.1:800{n}") for n in range(2)}, batch=1)
+    daemon = serve(WEB + '[etcd]\nhold = "1h"')
+    daemon.stop()
+    etcd.wipe()
+    daemon.start().stop()
+    events = [event for event, _ in told(daemon.start()) if event not in ("stale", "fresh")]
+    assert events == ["held", "held"] and len(daemon.addresses()) == 2
+
+
+def test_a_version_that_crosses_into_the_canary_is_a_change(etcd, serve):
+    etcd.put("svc/web/1", session(A))
+    daemon = serve(WEB + 'canary = {version = "2.x", percent = 5}')
+    assert last(daemon, etcd.put("svc/web/1", session(A, "2.0.0")))[0] == "changed"
+
+
 def test_a_service_that_a_pattern_finds_joins_and_outlasts_its_config(etcd, serve):
     daemon = serve(PATTERN)
     assert last(daemon, etcd.put("svc/new/1", session(A)), "new") == ("joined", "it registered")

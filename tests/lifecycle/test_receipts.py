@@ -1,6 +1,7 @@
 """A drain receipt needs evidence."""
 
 import http.client
+import select
 import signal
 import socket
 import time
@@ -251,3 +252,15 @@ def test_a_refused_long_poller_counts_whatever_bytes_its_agent_holds(etcd, serve
     reply = daemon.get(f"/v1/services/web?after={digest}", headers={"User-Agent": "caf\xe9"})
     assert reply.status == 429
     settles(lambda: receipt(daemon)["laggards"], ["poller 127.0.0.1 caf?"])
+
+
+def test_a_long_poll_counts_while_its_large_answer_is_encoded(etcd, serve):
+    etcd.load({f"svc/web/{n}": session(f"127.0.0.2:{n + 1}") for n in range(10_000)})
+    daemon = serve(WEB + "[drain]\nwindow = 0")
+    digest = daemon.status()["services"]["web"]["digest"]
+    with socket.create_connection(daemon.http.split(":")) as poll:
+        poll.sendall(b"GET /v1/services/web/addresses?after=%s HTTP/1.0\r\n\r\n" % digest.encode())
+        until(lambda: daemon.status()["consumers"])
+        etcd.delete("svc/web/0")
+        until(lambda: daemon.set("web", "/drained?address=127.0.0.2:1")["drained"], step=0)
+        assert select.select([poll], [], [], 0)[0]

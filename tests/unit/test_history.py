@@ -1,5 +1,6 @@
 """The history's file, its limits, and the timeline that is drawn from it."""
 
+import random
 import shutil
 import sqlite3
 from contextlib import closing
@@ -39,8 +40,22 @@ def test_the_sample_of_format_1_opens_whole(tmp_path):
     ]
     assert entries(archive)[1].shown().time == "2027-01-02T03:00:08Z"
     assert archive.read(lambda each: each.levels("web", 0)) == [
-        [(SAMPLE_TIME, '{"1.2.0":2}'), (SAMPLE_TIME + 1, '{"1.2.0":1}')]
+        [(SAMPLE_TIME, {"1.2.0": 2}), (SAMPLE_TIME + 1, {"1.2.0": 1})]
     ]
+
+
+def test_no_damaged_byte_raises(tmp_path):
+    sample, rng = (ROOT / "tests/data/history-1/history").read_bytes(), random.Random(1)
+    for number, place in enumerate(rng.sample([n for n, byte in enumerate(sample) if byte], 150)):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "history").write_bytes(sample[:place] + b"\xaa" + sample[place + 1 :])
+        archive, event = Archive(folder, lambda: SAMPLE_TIME), left(FakeClock())
+        archive.write([], [], running=True)
+        for counts in archive.read(lambda each: each.levels("web", 0)):
+            timeline(counts, [], 0, SAMPLE_TIME)
+        assert all(each.shown().time for each in entries(archive))
+        archive.write(event, [], running=True)
+        assert entries(archive)[-1:] == event or archive.warning
 
 
 def test_a_newer_format_is_left_alone(tmp_path):
@@ -75,7 +90,7 @@ def test_old_and_surplus_entries_go_but_the_last_level_stays(tmp_path, monkeypat
     clock.run(7 * 86400 + 1)
     archive.write(left(clock), [], running=True)
     assert entries(archive) == left(clock)
-    assert archive.read(lambda each: each.levels("web", 0)) == [[levels[1][::2]]]
+    assert archive.read(lambda each: each.levels("web", 0)) == [[(levels[1][0], {"1": 1})]]
 
 
 def test_a_flood_over_many_services_shares_its_summaries():
@@ -91,7 +106,7 @@ def test_a_flood_over_many_services_shares_its_summaries():
 
 
 def test_a_thinned_timeline_keeps_a_short_dip_and_a_short_outage():
-    counts = [(n, f'{{"1":{0 if n == 5001 else 9 + n % 2}}}') for n in range(10_000)]
+    counts = [(n, {"1": 0 if n == 5001 else 9 + n % 2}) for n in range(10_000)]
     drawn = timeline(counts, [(7000.1, "web", "stale"), (7000.2, "web", "fresh")], 0, 10_000)
     assert drawn.thinned and len(drawn.levels) < 400
     assert [each.time for each in drawn.levels if each.ready == {"1": 0}] == [5001]

@@ -51,6 +51,19 @@ def test_the_filter_read_longest_ago_gives_up_its_encodings(monkeypatch):
     assert [pages_encoded(floor) for floor in (1, 2, 1, 3, 1, 2)] == [8, 8, 0, 8, 0, 8]
 
 
+async def test_one_reader_of_many_filters_keeps_them_all(monkeypatch):
+    monkeypatch.setattr(views, "CACHE_BYTES", 1)
+    catalog, encoded = large(), []
+
+    def read():
+        for floor in range(4):
+            catalog.view("s", Filter.of(f"0.{floor}.0")).members.render(encoded.append)
+
+    await turns.warm(read)
+    catalog.view("s", Filter.of("0.0.0")).members.render(encoded.append)
+    assert len(encoded) == 4 * 8
+
+
 def test_a_lag_is_never_understated_and_barely_overstated():
     rng, spells, changes = random.Random(1), Spells(), [1]
     for _ in range(20_000):

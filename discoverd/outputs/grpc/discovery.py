@@ -13,7 +13,7 @@ from discoverd.errors import Error, Invalid
 from discoverd.outputs.context import Context
 from discoverd.outputs.grpc import messages
 from discoverd.outputs.grpc_calls import Call, Methods, abort, agent, caller, connection, streaming
-from discoverd.util import durations
+from discoverd.util import durations, turns
 from discoverd.v1.discovery_pb2 import Selector, WatchRequest
 
 MAX_SELECTORS = 2000
@@ -40,7 +40,8 @@ class Discovery:
             select = _selected if len(request) > CACHED_SELECTOR_BYTES else _selected_before
             name, filter_, max_stale = select(request)
             view = catalog.service(name).whole
-            if filter_ != NO_FILTER:
+            if filter_ != NO_FILTER or not view.cache.has(messages.whole_set):
+                await turns.warm(lambda: messages.pieces_of(catalog.view(name, filter_)))
                 view = catalog.view(name, filter_)
             stale = view.require(now := catalog.clock.now(), max_stale)
         except Error as error:
@@ -57,7 +58,10 @@ class Discovery:
             selected = [_selected(selector.SerializeToString()) for selector in request.selectors]
             if any(max_stale is not None for _, _, max_stale in selected):
                 raise Invalid("max_stale applies to Get only; a watched set carries its age")
-            kind = Kind("grpc", deltas=request.deltas, strict=True, lingers=True)
+            kind = Kind(
+                "grpc", deltas=request.deltas, strict=True, lingers=True, encode=messages.pieces_of
+            )
+            await turns.warm(lambda: [self._catalog.view(*e[:2], waiting=True) for e in selected])
             with self._consumers.subscribe(kind, describe(*caller(call))) as subscription:
                 subscription.follow(
                     self._catalog.view(*each[:2], waiting=True) for each in selected

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from discoverd.catalog.view import View
 from discoverd.delivery.consumers import describe
-from discoverd.delivery.subscription import Kind
+from discoverd.delivery.subscription import Kind, Subscription
 from discoverd.errors import Error
 from discoverd.model import Instance
 from discoverd.outputs.context import Context
@@ -39,13 +39,14 @@ class SetRoute:
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         query, view, answered = self._query, self._view, False
         connection, headers = connection_of(request), request.headers
-        tags = headers.get("If-None-Match")
+        tags, waiting = headers.get("If-None-Match"), None
         try:
             if view.closed or view.filter != query.filter:
                 await turns.warm(self._find_view)
                 view = self._find_view()
             if self._waits:
-                await self._wait(request, view)
+                if waiting := self._subscribe(request, view):
+                    await waiting.next(DEFAULT_WAIT if query.wait is None else query.wait)
                 self._context.catalog.service(self._name)  # it may still have had no key
             if not (view.cache.has(self._build) or (tags and _names(tags, view))):
                 await turns.warm(lambda: self._fresh(self._find_view()))
@@ -57,6 +58,8 @@ class SetRoute:
             if is_get := request.method == "GET":
                 agent, number = headers.get("User-Agent", ""), connection.number
                 connection.poll = self._polled(connection.peer, agent, number, view, answered)
+            if waiting:  # all who were woken with it are answered first
+                asyncio.get_running_loop().call_soon(waiting.close)
         if tags and not stale and _names(tags, view):
             return web.Response(status=304, headers=_validators(view))
         fresh = view.cache.get(self._build, view, self._context.router)
@@ -82,22 +85,18 @@ class SetRoute:
         self._view = self._context.catalog.view(self._name, self._query.filter, self._waits)
         return self._view
 
-    async def _wait(self, request: web.BaseRequest, view: View) -> None:
-        """Wait while the set is unknown, or is the one that the caller has."""
+    def _subscribe(self, request: web.BaseRequest, view: View) -> Subscription | None:
+        """The caller must wait if the set is unknown, or is the one that it has."""
         query, current = self._query, view.identity(self._now())
         # The cursor may be a whole ETag. A stale one tells of a flip between two polls.
         digest, _, was_stale = (query.after or "").removeprefix("W/").strip('"').partition("-")
         had = digest, bool(was_stale) or current[1]
         if view.digest and current != had:
-            return
+            return None
         subscription = self._context.consumers.subscribe(LONG_POLL, _caller(request))
-        loop = asyncio.get_running_loop()
-        try:
-            subscription.resume(view, had)
-            connection_of(request).end_on_hang_up(subscription)
-            await subscription.next(DEFAULT_WAIT if query.wait is None else query.wait)
-        finally:
-            loop.call_soon(subscription.close)  # all who were woken with it are answered first
+        subscription.resume(view, had)
+        connection_of(request).end_on_hang_up(subscription)
+        return subscription
 
 
 class JsonRoute(SetRoute):

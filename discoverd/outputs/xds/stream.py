@@ -141,6 +141,8 @@ class Stream:
         await turns.warm(lambda: self._assignments(views))
         current, unresolved = self._assignments(views)
         self._owed |= unresolved
+        # The client may have dropped some meanwhile, and must get them anew if it asks again.
+        current = {name: each for name, each in current.items() if name in state.names}
         if not self._owed:
             self._sent = delivery
         changed = {n: encoded for n, encoded in current.items() if state.sent.get(n) != encoded}

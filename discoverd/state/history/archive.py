@@ -79,7 +79,7 @@ class Archive:
     def _coping(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.Error) as error:
+        except Exception as error:  # a damaged file can make sqlite3 raise almost anything
             if self._file:
                 self._file.close()
             self._file, reason = None, getattr(error, "strerror", None) or str(error)
@@ -94,5 +94,6 @@ class Archive:
 
 def _is_damage(error: Exception) -> bool:
     """Also a file whose tables are not ours."""
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    if isinstance(error, sqlite3.OperationalError):
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_ERROR
+    return not isinstance(error, OSError)

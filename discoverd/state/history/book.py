@@ -2,11 +2,12 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
-from itertools import starmap
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import astuple
 
+from discoverd.config.rules import Time
 from discoverd.state.history.entry import Entry
 
 FORMAT = 1
@@ -39,6 +40,8 @@ SELECT max(coalesce(max(id), 0) - ?1 + 1, coalesce(
 )) FROM {0}
 """
 
+_decode = msgspec.json.Decoder(dict[str, int] | None).decode
+
 LevelRow = tuple[
     float, str, str | None
 ]  # time, service, and its ready instances by version as JSON
@@ -52,7 +55,10 @@ class Question(NamedTuple):
 
 
 class Book:
-    """One database. `run` has when a daemon last showed life, until it stops in good order."""
+    """One database. What it reads is checked, since SQLite has no checksums.
+
+    `run` has when a daemon last showed life, until it stops in good order.
+    """
 
     def __init__(self, path: str) -> None:
         self._db = db = sqlite3.connect(path, timeout=1)
@@ -68,7 +74,8 @@ class Book:
         self._db.close()
 
     def alive_at(self) -> float | None:
-        return next((at for (at,) in self._db.execute("SELECT alive_at FROM run")), None)
+        (found,) = self._db.execute("SELECT alive_at FROM run")
+        return msgspec.convert(found, tuple[Time | None])[0]
 
     def add(
         self, entries: Iterable[Entry], levels: Iterable[LevelRow], alive_at: float | None
@@ -112,29 +119,34 @@ class Book:
             f"SELECT {_COLUMNS} FROM events WHERE {where} ORDER BY id DESC LIMIT ?",
             [*values, question.limit],
         )
-        entries = list(starmap(Entry, rows))[::-1]
+        entries = [msgspec.convert(row, Entry) for row in rows][::-1]
         if len(entries) < question.limit:
             return entries, len(entries)
         count = self._db.execute(f"SELECT count(*) FROM events WHERE {where}", values)
         return entries, count.fetchone()[0]
 
     def knows(self, service: str) -> bool:
-        return bool(
-            self._db.execute("SELECT 1 FROM events WHERE service = ?", [service]).fetchone()
+        rows = self._db.execute(
+            "SELECT 1 FROM events WHERE service = ?1 UNION ALL "
+            "SELECT 1 FROM levels WHERE service = ?1 LIMIT 1",
+            [service],
         )
+        return bool(rows.fetchall())
 
-    def levels(self, service: str, since: float) -> list[tuple[float, str | None]]:
+    def levels(self, service: str, since: float) -> list[tuple[float, dict[str, int] | None]]:
         """With the last one before that time."""
-        return self._db.execute(
+        rows = self._db.execute(
             "SELECT time, ready FROM levels WHERE service = ?1 AND id >= coalesce("
             "(SELECT max(id) FROM levels WHERE service = ?1 AND time < ?2), 0) ORDER BY id",
             [service, since],
-        ).fetchall()
+        )
+        return [(msgspec.convert(time, Time), _decode(ready or "null")) for time, ready in rows]
 
     def flips(self, scopes: Sequence[str]) -> list[tuple[float, str, str]]:
         """The time, scope and event of each change of freshness."""
-        return self._db.execute(
+        rows = self._db.execute(
             "SELECT time, service, event FROM events WHERE event IN ('stale', 'fresh') "
             f"AND service IN ({', '.join('?' * len(scopes))}) ORDER BY id",
             scopes,
-        ).fetchall()
+        )
+        return msgspec.convert(rows.fetchall(), list[tuple[Time, str, str]])

@@ -28,11 +28,14 @@ class Chronicle:
         catalog.listen_to_patterns(self._patterns_updated)
         catalog.listen_to_rules(self._ruled)
 
-    def scope(self, name: str) -> str:
-        """Whose entries tell of a service's freshness. Those of a pattern flip together."""
-        service = self._catalog.services.get(name)
-        origin = service and self._catalog.roster.origins.get(service)
-        return EVERY + origin[0].name if origin else name
+    def scopes(self, name: str) -> list[str]:
+        """Whose entries concern a service. Those of a pattern turn stale and fresh together."""
+        roster = self._catalog.roster
+        if service := roster.services.get(name):
+            patterns = [roster.origins[service][0]] if service in roster.origins else []
+        else:
+            patterns = roster.may_find(name)
+        return [name, EVERY, *(EVERY + each.name for each in patterns)]
 
     def _updated(self, update: Update) -> None:
         service = update.service
@@ -103,7 +106,8 @@ class Chronicle:
             for rule in had
             if rule in old and _subject(rule) not in replaced
         ]
-        told += [(rule, f"set: {rule}") for rule in wanted if rule in new]
+        how = "set" if service.freshness.known else "found in force"
+        told += [(rule, f"{how}: {rule}") for rule in wanted if rule in new]
         room, revision = max(0, self.quota.room(name, now)), service.synced_revision
         for rule, reason in told[:room]:
             address = service.table.reader.published(rule.address) if rule.address else None

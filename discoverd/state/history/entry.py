@@ -2,6 +2,7 @@
 
 from msgspec import UNSET, Struct
 
+from discoverd.config.rules import Time
 from discoverd.util.clock import stamp
 from discoverd.v1.incidents import Event, EventKind
 
@@ -10,10 +11,10 @@ EVERY = "*"
 MAX_TEXT = 1000  # of a key, a version or a reason, so that the file's size is bounded too
 
 
-class Entry(Struct, gc=False):
+class Entry(Struct, gc=False, array_like=True):
     """The fields are the columns of the file's `events` table."""
 
-    time: float
+    time: Time
     service: str
     revision: int
     event: EventKind

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from discoverd.catalog.lost_leases import is_ready
 from discoverd.catalog.service import Update
 from discoverd.catalog.table import Move
@@ -34,7 +36,7 @@ def kind(move: Move) -> EventKind | None:
     if new.state == "draining" and (old.state == "ready" or move.record != move.old_record):
         return "draining"
     # A canary's range is a rule, and not a change to the instances in it.
-    return None if old == new or old.canary != new.canary else "changed"
+    return None if replace(old, canary=new.canary) == new else "changed"
 
 
 class Reasons:
@@ -91,7 +93,7 @@ class Reasons:
             return Finding("left", old, "it was only a fallback address")
         if not update.service.freshness.known:
             return Finding("left", old, "the daemon no longer knows the service")
-        if old.held:
+        if old.held and (move.key in update.released or not self._between):
             why = update.released.get(move.key, "its address has registered again")
             return Finding("left", old, f"its hold ended: {why}")
         if self._between or update.batch is None:

@@ -70,7 +70,7 @@ class Recorder:
         self, name: str | None, since: float, address: str | None, limit: int | None
     ) -> list[bytes]:
         """A `History` of one service or of all, as parts of its JSON. `since` is in seconds."""
-        scopes = [name, EVERY, self._chronicle.scope(name)] if name else []
+        scopes = self._chronicle.scopes(name) if name else []
         limit = MAX_ROWS if limit is None else limit
         question = Question(self._clock.unix() - since, scopes, address, limit)
         await self._require(name)
@@ -79,7 +79,7 @@ class Recorder:
 
     async def timeline(self, name: str, since: float) -> Timeline:
         await self._require(name)
-        scopes, end = [name, EVERY, self._chronicle.scope(name)], self._clock.unix()
+        scopes, end = self._chronicle.scopes(name), self._clock.unix()
 
         def read(archive: Archive) -> Timeline:
             counts = chain(*archive.read(lambda book: book.levels(name, end - since)))

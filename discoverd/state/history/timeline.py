@@ -3,30 +3,27 @@
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
-
-import msgspec
+from typing import Any
 
 from discoverd.state.history.entry import EVERY
 from discoverd.v1.incidents import Level, Timeline
 
 BUCKETS = 130  # each keeps three levels at most
 
-_decode = msgspec.json.Decoder(dict[str, int]).decode
-
 
 def timeline(
-    counts: Iterable[tuple[float, str | None]],
+    counts: Iterable[tuple[float, dict[str, int] | None]],
     flips: Iterable[tuple[float, str, str]],
     start: float,
     end: float,
 ) -> Timeline:
-    steps = [(time, "", ready) for time, ready in counts]
+    steps: list[tuple[float, Any, Any]] = [*((time, "", ready) for time, ready in counts), *flips]
     levels, ready, stale, running = [Level(start, None, False)], None, False, True
-    for time, scope, value in sorted([*steps, *flips], key=itemgetter(0)):
+    for time, scope, value in sorted(steps, key=itemgetter(0)):
         if scope:
             stale, running = value == "stale", scope != EVERY
         else:
-            ready = None if value is None else _decode(value)
+            ready, running = value, True
         level = Level(max(start, time), ready if running else None, stale)
         if level.time <= levels[-1].time:
             levels[-1] = level
