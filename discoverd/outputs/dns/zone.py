@@ -21,11 +21,12 @@ from dns.rdatatype import RdataType
 
 from discoverd.catalog.view import View
 from discoverd.errors import Error
+from discoverd.model import SLICE
 from discoverd.outputs.context import Context
 from discoverd.outputs.dns.wire import QUESTION, TTL, Answer, Entry, record
 from discoverd.routing.routes import Endpoint, Routes
 from discoverd.routing.shares import HAPROXY_MAX_WEIGHT
-from discoverd.util import address
+from discoverd.util import address, turns
 from discoverd.util.weights import Weights
 
 ORIGIN = dns.name.from_text("discoverd.")
@@ -82,12 +83,18 @@ class Zone:
             return self._no_service(text), None
         label, service = found[0]
         service.whole.touch(self._context.catalog.clock.now())
-        await self._context.router.settle(service.whole)
+        router = self._context.router
+
+        def about() -> Answer:
+            return _about(service.name, router.resolved(service.whole), label, kind, self._anchor)
+
+        await router.settle(service.whole)
+        if len(service.table.records) > SLICE:
+            await turns.warm(about)
         try:
-            routes = self._context.router.resolved(service.whole)
+            return about(), service.whole
         except Error:
             return Answer(rcode.SERVFAIL), None
-        return _about(service.name, routes, label, kind, self._anchor), service.whole
 
     def _no_service(self, text: str) -> Answer:
         roster, owners = self._roster, [owner for _, owner in _readings(text)]
