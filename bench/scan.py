@@ -5,7 +5,7 @@ import os
 import random
 import time
 
-from bench.rig import CORES, cpu, instance, ms, record
+from bench.rig import CORES, cpu, instance, megabytes, ms, record
 from discoverd.model import slices
 from tests.support.system import DISCOVERD
 
@@ -34,10 +34,15 @@ def scan(rig):
             etcd.transact(dict(_key(n, rng) for n in part))
         filled, before, started = size, cpu(etcd.child.pid), time.perf_counter()
         child = rig.spawn(*DISCOVERD, "scan", "--etcd", etcd.address)
-        _, status, used = os.wait4(child.pid, 0)
+        peak = 0  # sampled, since `ru_maxrss` starts from that of the parent
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            assert time.perf_counter() < started + 600
+            peak = max(peak, megabytes(child.pid))
+            time.sleep(0.01)
+        _, status, used = ended
         seconds = time.perf_counter() - started
         child.process.returncode = status
         assert status == 0 and f"Read {size:,} keys" in child.output, child.output[-500:]
         own, of_etcd = used.ru_utime + used.ru_stime, cpu(etcd.child.pid) - before
-        cost = f"CPU {ms(own)}, and {ms(of_etcd)} of etcd's; {used.ru_maxrss / 1e3:.0f} MB"
+        cost = f"CPU {ms(own)}, and {ms(of_etcd)} of etcd's; {peak:.0f} MB"
         yield f"`discoverd scan` of {size:,} keys", f"{ms(seconds)}; {cost}"

@@ -91,6 +91,6 @@ def grpc_get(rig):
         work = f"gRPC `Get`, set of {SIZES[name]:,}", f"{mine:,.0f}/s"
         handler, ranges = f"empty handler {ceiling:,.0f}/s", f"etcd Range {direct:,.0f}/s"
         if name == "s10":
-            yield *work, handler, f"{mine / ceiling:.0%}", "85%", ranges
+            yield *work, handler, f"{mine / ceiling:.0%}", "90%", ranges
         else:
             yield *work, ranges, f"{mine / direct:.1f}x", "2x", handler
