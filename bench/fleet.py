@@ -103,13 +103,17 @@ def _reconnect(fleet, programs, start):
     for each in programs:
         each.child.kill()
     fleet.wait_until_all(fresh=False)
-    time.sleep(3)  # until they have backed off
+    time.sleep(4)  # until they have backed off
+    before = used(fleet.daemons)
+    time.sleep(5)
+    share = (used(fleet.daemons) - before) / 5 / DAEMONS
+    yield "While etcd is out of reach, per sidecar", f"itself {share:.2%} of a core"
     # Members that start again count from nothing.
     before, sent = (used(fleet.members), fleet.sent()) if fleet.proxies else (0, 0)
     start()
     took = timed(lambda: fleet.wait_until_all(fresh=True))
     etcd, sent = used(fleet.members) - before, fleet.sent() - sent
-    time.sleep(5)  # a stampede would show as further lists
+    time.sleep(3)  # a stampede would show as further lists
     yield (
         f"All reconnect, as the {'proxies' if fleet.proxies else 'members'} restart",
         f"all fresh and on the roster in {took:.1f} s; per sidecar, {ms(etcd / DAEMONS)} of etcd's "

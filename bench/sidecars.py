@@ -1,6 +1,7 @@
 """A fleet of real daemons, each with a streaming consumer, on three etcd members."""
 
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,11 +11,13 @@ from statistics import median
 from bench.rig import CORES, cpu, fill, instance, megabytes, on, timed
 from tests.support.daemon import Daemon, fetch
 from tests.support.etcd import Etcd, GrpcProxy
-from tests.support.system import cli, free_address, until
+from tests.support.system import DISCOVERD, cli, free_address, until
 
 SIZES = {f"s{n}": 100 for n in range(10)}
 CONFIG = "".join(f'[services.{name}]\nprefix = "svc/{name}"\n' for name in SIZES)
 CONFIG += '[fleet]\nprefix = "discoverd/"\n[drain]\nwindow = "1s"\n'
+# etcd has machines of its own. Here, 200 daemons would starve it of the CPU.
+NICELY = ["nice", *DISCOVERD]
 
 
 class Sidecars:
@@ -52,10 +55,21 @@ class Sidecars:
             self._rig.callback(daemon.events("s0").close)
 
         for n in range(number):
-            daemon = Daemon(self._rig.folder / f"sidecar-{n}", ",".join(self.fronts), CONFIG)
+            daemon = Daemon(
+                self._rig.folder / f"sidecar-{n}", ",".join(self.fronts), CONFIG, command=NICELY
+            )
+            # Linux shares the CPU out by session first, and `nice` counts only within one.
+            daemon.popen = {"start_new_session": False, "process_group": 0}
             self.daemons.append(self._rig.enter_context(closing(daemon)))
+        self._rig.callback(self._kill_all)
         with on(*CORES), ThreadPoolExecutor(len(CORES) + 1) as pool:
             list(pool.map(start, self.daemons))
+
+    def _kill_all(self):
+        """At once: one by one takes minutes on a machine that they overload."""
+        for daemon in self.daemons:
+            if daemon.child:
+                daemon.child.send(signal.SIGKILL)
 
     def wait_until_all(self, fresh):
         def agrees(daemon):

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 
@@ -20,6 +20,9 @@ from discoverd.util.backoff import Backoff
 STAGGER = 0.25  # the head start of each member over the next
 PATIENCE = 3.0  # for all endpoints to answer; a slower one is still heard afterwards
 REDIAL = 1.0  # after this much silence a further connection is tried, and then ever less often
+MAX_RETRY = 3.0  # for one endpoint: fresh within 5 s of etcd's return
+
+Pace = Callable[[], Awaitable[None]]  # awaited before each dial but the first
 
 log = structlog.get_logger()
 
@@ -44,12 +47,16 @@ class Endpoints:
         key: bytes,
         report: Callable[[str], None],
         voting: Callable[[float], None] = lambda _seconds: None,
+        pace: Pace | None = None,
     ) -> Connection:
         """Ask until a member of the right cluster answers a linearizable read of `key`.
 
         Attempts overlap, so dead members cost no time-outs. Their order is random, so daemons
         spread over the cluster. `report` is told why, whenever no member will do, and
         `voting` how long the others still have, whenever one has answered.
+
+        A whole fleet does this to an etcd that is struggling, so it dials about once a second in
+        all. With a `pace`, that is the caller's to decide.
         """
         urls, deadline = random.sample(self.urls, len(self.urls)), monotonic() + PATIENCE
         step = min(STAGGER, 2 * STAGGER / len(urls)) if self.identity.followed else 0
@@ -57,16 +64,18 @@ class Endpoints:
         answered, chosen = asyncio.Event(), list[Connection]()
 
         async def keep_asking(url: str, delay: float) -> None:
-            backoff = Backoff(0.1, 1.0)  # a low cap: fresh within 5 s of etcd's return
+            backoff = Backoff(0.1, 1.0 if pace else min(len(urls), MAX_RETRY))
             await asyncio.sleep(delay)
             while True:
                 before = answers.get(url)
-                answers[url] = await self._ask(url, key)
+                answers[url] = await self._ask(url, key, pace)
                 answered.set()
                 if isinstance(before, Connection) and before not in chosen:
                     await before.aclose()
                 await asyncio.sleep(REDIAL if isinstance(answers[url], Connection) else 0)
                 await asyncio.sleep(backoff.next())
+                if pace:
+                    await pace()
 
         async def choose() -> None:
             while True:
@@ -121,12 +130,14 @@ class Endpoints:
             with suppress(Invalid):  # a Unix socket, or plain HTTP where TLS is configured
                 self._learnt.append(self._config.url(url))
 
-    async def _ask(self, url: str, key: bytes) -> Connection | str:
+    async def _ask(self, url: str, key: bytes, pace: Pace | None = None) -> Connection | str:
         """Return a working connection, or why there is none."""
         dialled: list[Connection] = []
         winner = None
 
-        async def attempt(_number: int) -> Connection:
+        async def attempt(number: int) -> Connection:
+            if number and pace:
+                await pace()
             dialled.append(connection := Connection(url, self._config))
             try:
                 await connection.identify(key)

@@ -6,6 +6,7 @@ Renewing and writing fail apart: a full etcd takes no write, but still renews.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from functools import partial
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
@@ -15,7 +16,7 @@ from aetcd import rpc
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error
 from discoverd.etcd.connection import Connection
-from discoverd.etcd.endpoints import Endpoints
+from discoverd.etcd.endpoints import Endpoints, Pace
 from discoverd.etcd.errors import Denied, EtcdError, LeaseLost, NoSpace, from_text
 from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
@@ -38,8 +39,14 @@ class Witness(Protocol):
 
 class LeasedKey:
     def __init__(
-        self, config: EtcdConfig, key: bytes, ttl: int, witness: Witness | None = None
+        self,
+        config: EtcdConfig,
+        key: bytes,
+        ttl: int,
+        witness: Witness | None = None,
+        pace: Pace | None = None,
     ) -> None:
+        """Without a `pace` it dials eagerly, since a lease is short."""
         self.written = asyncio.Event()  # etcd has the newest value
         self.offered = False  # etcd has been sent a value, so consumers may have it
         self.revision = 0  # of the last write
@@ -50,6 +57,7 @@ class LeasedKey:
         self._endpoints = Endpoints(config)
         self._key, self._ttl, self._witness = key, ttl, witness
         self._value, self._serving = b"", False
+        self._pace: Pace = pace or partial(asyncio.sleep, 0)
         self._lease = 0
         self._ever_written = False
         self._changed = asyncio.Event()
@@ -102,7 +110,7 @@ class LeasedKey:
         """Never returns. Raises only if etcd denies the very first write."""
         backoff, successor = Backoff(0.05, 1.0), None
         while True:
-            connection = successor or await self._endpoints.connect(self._key, self._report)
+            connection = successor or await self._connect()
             async with aclosing(connection):
                 try:
                     self._connection = connection
@@ -141,6 +149,9 @@ class LeasedKey:
         except Error as error:
             log.warning("cannot revoke the lease; it will expire", reason=str(error))
 
+    async def _connect(self) -> Connection:
+        return await self._endpoints.connect(self._key, self._report, pace=self._pace)
+
     def _report(self, reason: str) -> None:
         if reason != self.error:
             log.warning("registration interrupted; trying again", reason=reason)
@@ -161,7 +172,7 @@ class LeasedKey:
 
         async def replace() -> Connection:
             await asyncio.sleep(beat + 2 * connection.link.latency)
-            return await self._endpoints.connect(self._key, self._report)
+            return await self._connect()
 
         while True:
             started = monotonic()

@@ -3,14 +3,17 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from discoverd.fleet.continuity import Continuity
+from discoverd.fleet.layout import TTL
 from discoverd.fleet.orders import Orders
 from discoverd.ingest.writer import Writer
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
 from discoverd.util.clock import Clock
+from discoverd.util.tasks import within
 
 
 class Gate:
@@ -26,6 +29,8 @@ class Gate:
         lost: Callable[[], None],
     ) -> None:
         self.changed = asyncio.Event()
+        self._in_reach = asyncio.Event()
+        self._in_reach.set()
         self.listed = False
         self.error: str | None = "etcd has not answered yet"
         self._writer, self._keys, self._orders = writer, keys, orders
@@ -34,6 +39,11 @@ class Gate:
         self.applied_at = -math.inf  # the catalog has the rules that etcd had then
         self._ahead: dict[KeyRange, Proof] = {}  # proofs that are newer than that
         self._changes = self._applied = 0  # counts, which differ while rules wait to be applied
+
+    async def in_reach(self) -> None:
+        """Wait while the mirror dials etcd in vain, so that a sidecar does not dial it twice."""
+        with suppress(TimeoutError):
+            await within(TTL, self._in_reach.wait())
 
     async def apply_rules(self) -> None:
         changes, confirmed_at = self._changes, self._confirmed_at
@@ -60,6 +70,7 @@ class Gate:
         self._writer.prove(replace(proof, asked_at=min(proof.asked_at, self.applied_at)))
 
     async def replace(self, snapshot: Snapshot) -> None:
+        self._in_reach.set()
         self._continuity.listed(snapshot)
         if (keys := snapshot.key_range) == self._keys:
             self._continuity.suspect()
@@ -98,6 +109,10 @@ class Gate:
         self._writer.lose(lost)
         if self._keys in lost.key_ranges:
             self.error = lost.reason
+            if lost.refused:
+                self._in_reach.set()
+            else:
+                self._in_reach.clear()
             self._lost()
 
     def expect_lists(self, within: float) -> None:

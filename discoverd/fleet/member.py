@@ -51,7 +51,9 @@ class Member:
         self.is_open = False  # the services may be listed
         # It outlasts a kill, so that the next run takes over from this one.
         self._run = store.load(RUN_FILE, str) or secrets.token_hex(8)
-        self.presence = Presence(config.etcd, layout, self.name, self._run, continuity, clock)
+        self.presence = Presence(
+            config.etcd, layout, self.name, self._run, continuity, self.gate.in_reach, clock
+        )
         self.overview = Overview(self.presence.key, layout, clock)
         self._answers = Answers(catalog, receipts)
         self._logged: set[str] = set()

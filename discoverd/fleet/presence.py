@@ -15,6 +15,7 @@ from discoverd.config.rules import Scope
 from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Error
 from discoverd.etcd.connection import Connection
+from discoverd.etcd.endpoints import Pace
 from discoverd.etcd.errors import Denied
 from discoverd.etcd.leased_key import LeasedKey
 from discoverd.fleet import roster
@@ -38,10 +39,11 @@ class Presence:
         name: str,
         run: str,
         continuity: Continuity,
+        pace: Pace,
         clock: Clock,
     ) -> None:
         self.id = f"{name}/{run}".encode()
-        self.key = LeasedKey(etcd, layout.alive + self.id, TTL, continuity)
+        self.key = LeasedKey(etcd, layout.alive + self.id, TTL, continuity, pace)
         self.entry = Entry(format=1)
         self.first_joined = 0  # the revision, over all runs of this name
         self.twins = False

@@ -62,7 +62,7 @@ class Incoming:
 class Daemon:
     def __init__(self, folder, endpoints, config=WEB, flags=(), env=None, command=DISCOVERD):
         self.folder, self.endpoints, self.flags, self.env = folder, endpoints, flags, env
-        self.command = command
+        self.command, self.popen = command, {}
         folder.mkdir(exist_ok=True)
         self.http, self.grpc = free_address(), free_address()
         self.url = f"http://{self.http}"
@@ -89,7 +89,7 @@ class Daemon:
 
     def start(self, ready=True):
         before = len(self.log) if self.child else 0
-        self.child = Child(self.argv, self.folder / "log", env=self.env)
+        self.child = Child(self.argv, self.folder / "log", env=self.env, **self.popen)
         until(lambda: '"listening"' in self.log[before:] or self.child.process.poll() is not None)
         assert self.child.process.poll() is None and accepts(self.http), self.log
         if ready:

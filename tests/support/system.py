@@ -100,8 +100,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
-                **options,
+                **{"start_new_session": True} | options,
             )
         self.pid = self.process.pid
 
