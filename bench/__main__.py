@@ -19,6 +19,7 @@ from bench import (  # noqa: E402
     latency,
     lookups,
     register,
+    rules,
     scale,
     scan,
     throughput,
@@ -28,7 +29,7 @@ from bench.rig import LOAD_CORE, Rig, table  # noqa: E402
 
 TABLES = [
     (
-        ["Work", "discoverd", "Peer", "Ratio", "Target", "Also measured"],
+        ["Work", "discoverd", "Peer", "Ratio", "Also measured"],
         [
             throughput.polling,
             latency.one,
@@ -39,11 +40,12 @@ TABLES = [
         ],
     ),
     (None, [footprint.large, footprint.idle, churn.churn]),
-    (["Work", "Set of 100", "Set of 100,000"], [wide.by_size, client.client]),
+    (["Work", "Set of 100", "Set of 100,000", "The same with a canary"], [wide.by_size]),
+    (["Work", "Set of 100", "Set of 100,000"], [client.client]),
     (["Work", "Result"], [wide.shapes, wide.formats, wide.stalls, wide.commands, wide.million]),
     (["Work", "Result"], [disk.disk]),
     (["Work", "Result"], [scan.scan, register.register]),
-    (None, [scale.pattern, scale.filters, scale.history]),
+    (["Work", "Result"], [scale.pattern, scale.filters, scale.history, rules.rules, rules.held]),
     (["Program", "Median", "Worst"], [balancers.balancers]),
     (["Work", "Result"], [audits.other_keys, fleet.receipt, fleet.fleet, fleet.grpc_proxy]),
 ]

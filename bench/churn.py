@@ -48,7 +48,7 @@ def churn(rig):
         yield (
             f"Lag under {writers} writers, {rate:,.0f} puts/s",
             f"p99 {ms(p99)}, median {ms(typical)}",
-            *(f"etcd unwatched {alone:,.0f} puts/s", "", "p99 under 100 ms"),
+            *(f"etcd unwatched {alone:,.0f} puts/s", ""),
             f"{load:.0%} of a core; polled at {polls:,.0f}/s",
         )
         daemon.stop(), etcd.close()

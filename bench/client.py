@@ -7,9 +7,8 @@ from statistics import median
 
 from bench.latency import await_idle
 from bench.rig import CORES, ms, record, timed, typical
+from bench.wide import CANARY
 from discoverd.client import Client
-
-CANARY = 'canary = {version = "2.6.x", percent = 5}'
 
 
 def _weighted(n, salt=0):

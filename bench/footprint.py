@@ -37,7 +37,7 @@ def large(rig):
         daemon.stop()
     yield (
         *("Connect to ready, 100 services of 1,000", ms(median(times)), f"one Range {ms(bare)}"),
-        *(f"{median(times) / bare:.1f} times", "4 times at most", ""),
+        *(f"{median(times) / bare:.1f} times", ""),
     )
     consul = peers.Consul(rig)
     consul.fill(sizes)
@@ -47,7 +47,7 @@ def large(rig):
     peer = megabytes(consul.child.pid)
     yield (
         *("Memory with those, each set read once", f"{mine:.0f} MB", f"Consul {peer:.0f} MB"),
-        *(f"{mine / peer:.0%}", "25% at most", f"etcd {megabytes(etcd.child.pid):.0f} MB"),
+        *(f"{mine / peer:.0%}", f"etcd {megabytes(etcd.child.pid):.0f} MB"),
     )
 
 
@@ -64,7 +64,6 @@ def idle(rig):
         f"{mine:.0f} MB",
         f"Consul {peer:.0f} MB",
         f"{mine / peer:.2f} times",
-        "1.3 times at most",
         "",
     )
-    yield "CPU, idle", f"{ours:.2%} of a core", f"Consul {theirs:.2%}", "", "under 1%", ""
+    yield "CPU, idle", f"{ours:.2%} of a core", f"Consul {theirs:.2%}", "", ""

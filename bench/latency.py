@@ -108,10 +108,10 @@ def direct_watch(etcd, rounds):
 def one(rig):
     etcd = rig.etcd()
     limit = f"direct etcd watch {ms(direct_watch(etcd, 100))}"
-    yield "Write to long-poll reply, set of 1,000", *compare(rig, etcd, 1000, 1, 100), "5x", limit
-    yield "Write to long-poll reply, set of 10", *compare(rig, etcd, 10, 1, 100), "", ""
+    yield "Write to long-poll reply, set of 1,000", *compare(rig, etcd, 1000, 1, 100), ""
+    yield "Write to long-poll reply, set of 10", *compare(rig, etcd, 10, 1, 100), limit
 
 
 def many(rig):
     work = "Write to the last of 1,000 long polls, set of 100"
-    yield work, *compare(rig, rig.etcd(), 100, 1000, 9), "15x", ""
+    yield work, *compare(rig, rig.etcd(), 100, 1000, 9), ""

@@ -57,15 +57,8 @@ def _churning(etcd):
         writer.join()
 
 
-def _row(work, mine, peer, target="2x", more=""):
-    return (
-        work,
-        f"{mine:,.0f}/s",
-        f"cached CoreDNS {peer:,.0f}/s",
-        f"{mine / peer:.1f}x",
-        target,
-        more,
-    )
+def _row(work, mine, peer, more=""):
+    return work, f"{mine:,.0f}/s", f"cached CoreDNS {peer:,.0f}/s", f"{mine / peer:.1f}x", more
 
 
 def dns_srv(rig):
@@ -111,4 +104,4 @@ def dns_wide(rig):
             (daemon.child, partial(dnsperf, rig, port, ours, code=code)),
             (coredns, partial(dnsperf, rig, coredns_port, theirs, code=code)),
         )
-        yield _row(work, *measured, target="")
+        yield _row(work, *measured)

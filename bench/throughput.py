@@ -53,7 +53,7 @@ def polling(rig):
     etcd, consul = rig.etcd(), peers.Consul(rig)
     fill(etcd, SIZES), consul.fill(SIZES)
     daemon, (nginx, static) = rig.daemon(etcd.address, SIZES), peers.nginx(rig)
-    for (name, size), target in zip(SIZES.items(), (6, 35, 200), strict=True):
+    for name, size in SIZES.items():
         ours, theirs = f"/v1/services/{name}", f"/v1/health/service/{name}?cached"
         assert len(daemon.set(name)["instances"]) == len(fetch(consul.http, theirs).json) == size
         (rig.folder / name).write_text(daemon.get(ours).text)
@@ -64,7 +64,7 @@ def polling(rig):
         )
         yield (
             *(f"Poll a set of {size:,}", f"{mine:,.0f}/s", f"Consul {peer:,.0f}/s"),
-            *(f"{mine / peer:.1f}x", f"{target}x", f"nginx, same bytes: {limit:,.0f}/s"),
+            *(f"{mine / peer:.1f}x", f"nginx, same bytes: {limit:,.0f}/s"),
         )
 
 
@@ -91,6 +91,6 @@ def grpc_get(rig):
         work = f"gRPC `Get`, set of {SIZES[name]:,}", f"{mine:,.0f}/s"
         handler, ranges = f"empty handler {ceiling:,.0f}/s", f"etcd Range {direct:,.0f}/s"
         if name == "s10":
-            yield *work, handler, f"{mine / ceiling:.0%}", "90%", ranges
+            yield *work, handler, f"{mine / ceiling:.0%}", ranges
         else:
-            yield *work, ranges, f"{mine / direct:.1f}x", "2x", handler
+            yield *work, ranges, f"{mine / direct:.1f}x", handler

@@ -15,13 +15,13 @@ import dns.query
 from bench.footprint import start_up
 from bench.latency import await_idle
 from bench.rig import CORES, LOAD_CORE, cpu, fill, instance, megabytes, ms, record, timed, typical
-from discoverd.client import Client
 from discoverd.outputs.xds.resources import EDS
 from tests.support.ads import Ads
 from tests.support.proxy import Proxy
 from tests.support.system import ROOT, cli, free_port, until
 
 _salts = count(1)
+CANARY = 'canary = {version = "2.6.x", percent = 5}\n'
 
 
 def download(daemon, path, headers=None, status=200):
@@ -44,15 +44,16 @@ def after_change(etcd, daemon, name, work, wait=True):
 
 
 def by_size(rig):
-    columns = [dict(_features(rig, size)) for size in (100, 100_000)]
+    cases = (100, ""), (100_000, ""), (100_000, CANARY)
+    columns = [dict(_features(rig, *case)) for case in cases]
     for work in columns[0]:
         yield work, *(column[work] for column in columns)
 
 
-def _features(rig, size):
+def _features(rig, size, config):
     etcd, port = rig.etcd(*CORES), free_port()
     fill(etcd, {"s": size})
-    daemon = rig.daemon(etcd.address, ["s"], flags=["--dns", f"127.0.0.1:{port}"])
+    daemon = rig.daemon(etcd.address, ["s"], config, ["--dns", f"127.0.0.1:{port}"])
     read = partial(after_change, etcd, daemon, "s")
     push = partial(after_change, etcd, daemon, "s", wait=False)
     base, floors = "/v1/services/s", count()
@@ -60,6 +61,9 @@ def _features(rig, size):
     yield "A 304", ms(typical(lambda: download(daemon, base, unchanged, 304), 21))
     paths = [base, f"{base}/addresses", f"{base}?label=zone=a", f"{base}/explain"]
     paths += [
+        f"{base}/explain?offset=50&limit=50",
+        f"{base}/explain?search=127.1.0.7:",
+        f"{base}/summary",
         f"{base}/drained?address=127.0.0.1:1",
         "/v1/traefik",
         "/v1/prometheus",
@@ -99,13 +103,6 @@ def _features(rig, size):
     ads.answer(ads.next())
     yield "Write to xDS push", push(lambda: ads.answer(ads.next()))
     ads.close()
-    with Client(daemon.grpc) as client, client.view("s") as view:
-        picks = typical(lambda: [view.pick() for _ in range(100_000)])
-        yield "The client's `pick()`", f"{picks * 1e4:.0f} ns"
-        yield (
-            "Write to the client's view",
-            push(partial(_moved_on, [view.current], lambda: view.current)),
-        )
 
     (daemon.folder / "t.j2").write_text((ROOT / "config/nginx/upstream.conf.j2").read_text())
     hook = '[hooks.h]\nservice = "s"\ntemplate = "t.j2"\npath = "out"\ncommand = ["touch", "ran"]'
@@ -119,11 +116,6 @@ def _features(rig, size):
     yield "Write to a hook's command", push(ran)
     await_idle(daemon.child.pid)
     yield "Stop, with the last save of state", ms(timed(daemon.stop))
-
-
-def _moved_on(last, read):
-    until(lambda: read() is not last[0], step=0.0002)
-    last[0] = read()
 
 
 def shapes(rig):

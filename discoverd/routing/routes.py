@@ -7,6 +7,7 @@ after a change an output encodes one page again.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
+from itertools import chain, islice
 from typing import TypeVar, TypeVarTuple
 
 from msgspec import Struct
@@ -125,9 +126,26 @@ class Routes:
 
     def plain(self) -> list[str]:
         """The addresses for a list that has no weights."""
-        if self.shares.lists_all:
-            return [address for page in self._pages for address in page.ready]
-        return self.shares.plain([(each.address, each.group) for each in self.ready()])
+        return list(chain.from_iterable(self.render_plain(list)))
+
+    def render_plain(self, encode: Callable[[list[str]], T]) -> list[T]:
+        """Like `render`, for those addresses. The canary's first ones take the room that it has."""
+        shares, build, pages = self.shares, _plain(encode), list[T]()
+        others = sum(shares.counts[group] for group in shares.weights if not group[1])
+        room = shares.room(others) if shares.divided else self.ready_count
+        for page in self._pages:
+            groups = [group for group in page.counts if group in shares.weights]
+            canaries = min(room, sum([page.counts[group] for group in groups if group[1]]))
+            room -= canaries
+            pages.append(page.cache.get(build, page, groups, canaries))
+        return pages
+
+    def by_version(self) -> Counter[tuple[str, Group]]:
+        """The number of ready ones."""
+        counts: Counter[tuple[str, Group]] = Counter()
+        for page in self.render(_by_version):
+            counts.update(page)
+        return counts
 
     def render_weighted(
         self,
@@ -157,3 +175,17 @@ def _weighted(encode: Callable[..., T]) -> Callable[..., T]:
         return encode(pairs, *arguments)
 
     return encode_page
+
+
+@cache
+def _plain(encode: Callable[[list[str]], T]) -> Callable[..., T]:
+    def encode_page(page: Page, groups: list[Group], canaries: int) -> T:
+        active = [each for each in page.ready.values() if each.group in groups]
+        barred = set(islice((e.address for e in active if e.instance.canary), canaries, None))
+        return encode([each.address for each in active if each.address not in barred])
+
+    return encode_page
+
+
+def _by_version(endpoints: list[Endpoint]) -> Counter[tuple[str, Group]]:
+    return Counter([(each.instance.version, each.group) for each in endpoints if each.ready])

@@ -171,9 +171,7 @@ def _json_reply(view: View, _router: Router) -> Prebuilt:
 
 
 def _addresses_reply(view: View, router: Router) -> Prebuilt:
-    if (routes := router.published(view)).shares.lists_all:
-        return _reply(view, routes.render(_address_lines), responses.TEXT)
-    return _reply(view, ["\n".join([*routes.plain(), ""]).encode()], responses.TEXT)
+    return _reply(view, router.published(view).render_plain(_address_lines), responses.TEXT)
 
 
 def _weights_reply(view: View, router: Router) -> Prebuilt:
@@ -186,8 +184,8 @@ def _weight_lines(endpoints: list[tuple[Endpoint, int]]) -> bytes:
     return "".join([f"{each.address} {weight}\n" for each, weight in endpoints]).encode()
 
 
-def _address_lines(endpoints: list[Endpoint]) -> bytes:
-    return "".join([f"{each.address}\n" for each in endpoints if each.ready]).encode()
+def _address_lines(addresses: list[str]) -> bytes:
+    return "\n".join([*addresses, ""]).encode()
 
 
 def _reply(view: View, content: list[bytes], content_type: str) -> Prebuilt:

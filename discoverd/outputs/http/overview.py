@@ -10,9 +10,8 @@ from discoverd.model import slices
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses, status
 from discoverd.outputs.http.query import Query
-from discoverd.routing.routes import Endpoint, Routes
+from discoverd.routing.routes import Routes
 from discoverd.util import turns
-from discoverd.util.weights import Group
 from discoverd.v1.incidents import Overview, Share, Summary, Totals
 from discoverd.v1.replies import SetCanary
 
@@ -78,16 +77,11 @@ async def summary(
 def _shares(routes: Routes) -> list[Share]:
     """The largest first."""
     weights, ready, traffic = routes.shares.weights, Counter[str](), Counter[str]()
-    for page in routes.render(_by_version):
-        for (version, group), count in page.items():
-            ready[version] += count
-            traffic[version] += count * weights.get(group, 0)
+    for (version, group), count in routes.by_version().items():
+        ready[version] += count
+        traffic[version] += count * weights.get(group, 0)
     total = traffic.total()
     return [Share(v, ready[v], round(100 * part / total, 4)) for v, part in traffic.most_common()]
-
-
-def _by_version(endpoints: list[Endpoint]) -> Counter[tuple[str, Group]]:
-    return Counter([(each.instance.version, each.group) for each in endpoints if each.ready])
 
 
 async def history(
