@@ -110,15 +110,17 @@ def _reconnect(fleet, programs, start):
     yield "While etcd is out of reach, per sidecar", f"itself {share:.2%} of a core"
     # Members that start again count from nothing.
     before, sent = (used(fleet.members), fleet.sent()) if fleet.proxies else (0, 0)
+    own = used(fleet.daemons)
     start()
     took = timed(lambda: fleet.wait_until_all(fresh=True))
     etcd, sent = used(fleet.members) - before, fleet.sent() - sent
+    own = used(fleet.daemons) - own
     time.sleep(3)  # a stampede would show as further lists
     yield (
         f"All reconnect, as the {'proxies' if fleet.proxies else 'members'} restart",
         f"all fresh and on the roster in {took:.1f} s; per sidecar, {ms(etcd / DAEMONS)} of etcd's "
         f"CPU, {sent / DAEMONS / 1000:.0f} kB and {(fleet.lists() - lists) / DAEMONS:.1f} lists "
-        "of its 11 prefixes",
+        f"of its 11 prefixes; itself {ms(own / DAEMONS)}",
     )
     yield _scaled(etcd, "{:.0f} CPU-seconds of etcd")
 
