@@ -43,6 +43,7 @@ class View:
         self.used_at = -math.inf
         self.closed = False  # evicted, or its service is no longer configured
         self.cache = Cache(stopwatch)  # emptied at each publication
+        self.lasting = Cache()  # for what follows the set through its changes
         self.changes = Spells()
 
     # For readers
@@ -96,6 +97,7 @@ class View:
 
     def forget_encodings(self) -> None:
         self.cache.clear()
+        self.lasting.clear()
         if isinstance(self.members, Selection):
             self.members.forget()
 
@@ -122,4 +124,4 @@ class View:
     def close(self) -> None:
         # Whoever still points at the view must not keep its set alive.
         self.closed, self.digest, self.members = True, "", Members()
-        self.cache.clear()
+        self.forget_encodings()

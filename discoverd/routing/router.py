@@ -6,7 +6,7 @@ from collections.abc import Callable
 from discoverd.catalog.view import View
 from discoverd.errors import Unavailable
 from discoverd.routing.resolver import Lookup, Resolver, system_lookup
-from discoverd.routing.routes import Endpoint, Page, Routes
+from discoverd.routing.routes import Endpoint, Page, Repeats, Routes
 from discoverd.util import address, turns
 from discoverd.util.tasks import Supervisor
 
@@ -90,7 +90,7 @@ class Router:
             else page
             for page in view.members.render(Page.of)
         ]
-        return _routes(view, pages)
+        return _routes(view, pages, resolved=True)
 
     def _at_ips(self, endpoint: Endpoint) -> list[Endpoint]:
         host, port = address.split(endpoint.address)
@@ -101,12 +101,16 @@ class Router:
 
 
 def _published(view: View) -> Routes:
-    return _routes(view, view.members.render(Page.of))
+    return _routes(view, view.members.render(Page.of), resolved=False)
 
 
-def _routes(view: View, pages: list[Page]) -> Routes:
-    canary = view.service.canary
-    return Routes(pages, view.cache.stopwatch, canary.percent if canary else None)
+def _routes(view: View, pages: list[Page], resolved: bool) -> Routes:
+    canary, repeats = view.service.canary, view.lasting.get(_repeats, view)[resolved]
+    return Routes(pages, view.cache.stopwatch, canary.percent if canary else None, repeats)
+
+
+def _repeats(_view: View) -> tuple[Repeats, Repeats]:
+    return Repeats(), Repeats()
 
 
 def _hosts(view: View) -> set[str]:

@@ -67,6 +67,40 @@ class Page:
         return self._variant
 
 
+class Repeats:
+    """The addresses that a set has more than once. It follows the set, one page at a time."""
+
+    def __init__(self) -> None:
+        self._repeated: set[str] = set()
+        self._counts: dict[str, int] = {}
+        self._pages: set[Page] = set()
+
+    def without(self, pages: Sequence[Page]) -> Sequence[Page]:
+        """These pages, with each address once."""
+        current = set(pages)
+        for sign, changed in (-1, self._pages - current), (1, current - self._pages):
+            for page in changed:
+                page.cache.build(self._count, page, sign)
+        if not (repeated := self._repeated):
+            return pages
+        rivals = [p for p in pages if p.ready.keys() & repeated or p.draining.keys() & repeated]
+        winner = _by_address(rivals).get
+        thinned = {p: p.but([e for e in p.endpoints if winner(e.address) is e]) for p in rivals}
+        return [thinned.get(page, page) for page in pages]
+
+    def _count(self, page: Page, sign: int) -> None:
+        counts = self._counts
+        for address in [each.address for each in page.endpoints]:
+            counts[address] = count = counts.get(address, 0) + sign
+            if count == 0:
+                del counts[address]
+            elif count > 1:
+                self._repeated.add(address)
+            elif sign < 0:
+                self._repeated.discard(address)
+        self._pages ^= {page}
+
+
 class Routes:
     """Where one view's traffic goes. It never changes, so outputs keep their bodies in `cache`."""
 
@@ -75,19 +109,20 @@ class Routes:
         pages: Sequence[Page],
         stopwatch: Stopwatch | None = None,
         percent: float | None = None,
+        repeats: Repeats | None = None,
     ) -> None:
-        """`percent` is the canary's."""
+        """`percent` is the canary's. `repeats` has seen an earlier form of these pages."""
         self.cache = Cache(stopwatch)
         self._percent = percent
-        self.by_address: dict[str, Endpoint] = {}
-        for page in reversed(pages):
-            self.by_address.update(page.draining)
-        for page in reversed(pages):
-            self.by_address.update(page.ready)
-        if len(self.by_address) < sum(len(page.endpoints) for page in pages):
-            winner = self.by_address.get
-            pages = [p.but([e for e in p.endpoints if winner(e.address) is e]) for p in pages]
-        self._pages = pages
+        self._pages = (repeats or Repeats()).without(pages)
+
+    @cached_property
+    def by_address(self) -> dict[str, Endpoint]:
+        return _by_address(self._pages)
+
+    @property
+    def count(self) -> int:
+        return sum(len(page.endpoints) for page in self._pages)
 
     @property
     def ready_count(self) -> int:
@@ -166,6 +201,15 @@ class Routes:
     ) -> list[T]:
         """Encode each page in key order. `encode` is the cache key, so it must be long-lived."""
         return [page.cache.get(encode, page.endpoints, *arguments) for page in self._pages]
+
+
+def _by_address(pages: Sequence[Page]) -> dict[str, Endpoint]:
+    winners: dict[str, Endpoint] = {}
+    for page in reversed(pages):
+        winners.update(page.draining)
+    for page in reversed(pages):
+        winners.update(page.ready)
+    return winners
 
 
 @cache  # so that it is long-lived

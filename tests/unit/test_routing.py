@@ -11,7 +11,7 @@ from discoverd.delivery.subscription import Fanout, Kind
 from discoverd.errors import Unavailable
 from discoverd.model import Instance, slices
 from discoverd.routing import router
-from discoverd.routing.routes import Page, Routes
+from discoverd.routing.routes import Page, Repeats, Routes
 from discoverd.util.tasks import Supervisor
 from tests.support.catalog import listed, record
 
@@ -105,3 +105,16 @@ def test_the_first_ready_record_of_an_address_wins_across_pages(members):
     assert [each.instance for page in pages for each in page] == sorted(
         winners.values(), key=lambda each: each.key
     )
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.lists(st.integers(0, 11), max_size=4))))
+def test_following_a_set_page_by_page_equals_starting_anew(changes):
+    def instance(n):
+        return Instance(str(n), f"127.0.0.2:{n // 2}", "", "", ("ready", "draining")[n % 2], {})
+
+    pages, repeats = [Page([]) for _ in range(4)], Repeats()
+    for index, numbers in changes:
+        pages[index] = Page.of(map(instance, numbers))
+        followed, anew = Routes(pages, repeats=repeats), Routes(pages)
+        assert followed.render(list) == anew.render(list)
+        assert followed.count == len({each.address for page in pages for each in page.endpoints})

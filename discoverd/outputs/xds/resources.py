@@ -90,7 +90,7 @@ def assignment(routes: Routes, name: str) -> bytes:
         return _weighted_assignment(routes, name)
     message = ClusterLoadAssignment(cluster_name=name)
     # Envoy counts draining ones towards the half that it may eject, which must leave a ready one.
-    ready_only = 0 < routes.ready_count <= len(routes.by_address) / 2
+    ready_only = 0 < routes.ready_count <= routes.count / 2
     parts = [message.SerializeToString()]
     if any(encoded := routes.render(_endpoints, ready_only)):
         # Without a locality and its weight, gRPC fails every call and sends no NACK.
