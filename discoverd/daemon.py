@@ -20,6 +20,7 @@ from discoverd.delivery.receipts import Receipts
 from discoverd.errors import Invalid
 from discoverd.etcd.connection import check_files
 from discoverd.etcd.mirror import Mirror
+from discoverd.fleet.answers import Answers
 from discoverd.fleet.member import Member
 from discoverd.ingest.changes import Changes
 from discoverd.ingest.dialer import Dialer
@@ -85,7 +86,8 @@ class _Daemon:
         self._writer = Writer(catalog)
         receipts, self._member = Receipts(consumers, clock), None
         if config.fleet.prefix:
-            self._member = Member(config, catalog, self._writer, receipts, store)
+            answers = Answers(catalog, router, receipts)
+            self._member = Member(config, catalog, self._writer, answers, store)
             if not self._member.orders.known:  # records without their rules could be wrong
                 self._remembered = Remembered(found=self._remembered.found)
         sink = self._member.gate if self._member else self._writer

@@ -128,7 +128,7 @@ class Catalog:
             for listener in self._rule_listeners if (had := before.about(keys)) != wanted else ():
                 listener(service, had, wanted)
             if wanted != service.table.reader.rules and service.freshness.proved_at is not None:
-                self._tell((yield from service.reconfigure(service.config, moved=False)))
+                self._tell((yield from service.obey(wanted)))
             yield
 
     # etcd's events

@@ -18,9 +18,10 @@ from discoverd.catalog.relist import Relist
 from discoverd.catalog.table import Move, Table, merged
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
-from discoverd.config.rules import Rulebook
+from discoverd.config.rules import Rule, Rulebook
 from discoverd.config.service import Canary, ServiceConfig
 from discoverd.model import (
+    SLICE,
     Batch,
     Changes,
     Lost,
@@ -299,6 +300,17 @@ class Service:
         if not self.freshness.known:  # disowned meanwhile
             return Update(self, Cause.REBUILT, {})
         return self._install(draft, self.synced_revision)
+
+    def obey(self, rules: tuple[Rule, ...]) -> Work:
+        """A disabled address concerns few keys. Other rules have all of them read again."""
+        table = self.table
+        differing = set(rules) ^ set(table.reader.rules)
+        if self.freshness.source is Source.ETCD and all(rule.address for rule in differing):
+            keys = table.keys_at([rule.address for rule in differing])
+            if len(keys) <= SLICE:
+                table.reader.obey(rules)
+                return self._apply({k: table.records[k] for k in keys}, self.synced_revision, [])
+        return (yield from self.reconfigure(self.config, moved=False))
 
     def forget(self) -> Update:
         """Go back to unknown."""

@@ -97,6 +97,16 @@ class Table:
             if instance and not instance.held and key in self.records:
                 yield self.records[key], instance
 
+    def keys_at(self, addresses: list[str]) -> list[bytes]:
+        """The keys whose records may have one of these addresses, as recorded or as published."""
+        if (wanted := self.reader.suspects(addresses)) is None:
+            return list(self.records)
+        wanted.update(addresses)
+        members = (each.key.encode() for address in wanted for each in self.members.at(address))
+        skips = self.skipped.items() if wanted else ()
+        skipped = (key for key, s in skips if s.instance and s.instance.address in wanted)
+        return [key for key in (*members, *skipped) if key in self.records]
+
     def why_draining(self, key: bytes, instance: Instance) -> str:
         # A long answer is made in slices, between which the key may change.
         if key in self.records and self.members.get(key) == instance:

@@ -95,15 +95,12 @@ class LeasedKey:
         backoff = Backoff(0.02, 0.5)
         while True:
             if connection := self._connection:
-                # gRPC cancels a call whose channel is closed, which must not look like our own end.
-                call = asyncio.ensure_future(work(connection))
                 try:
-                    await asyncio.wait([call])
-                finally:
-                    await tasks.cancel([call])
-                error = call.cancelled() or call.exception()
-                if not error or isinstance(error, Denied | LeaseLost | NoSpace):
-                    return call.result()
+                    return await tasks.apart(work(connection))
+                except (Denied, LeaseLost, NoSpace):
+                    raise
+                except Exception:  # also gRPC's own, on a channel that has been closed
+                    pass
             await asyncio.sleep(backoff.next())
 
     async def keep(self) -> None:

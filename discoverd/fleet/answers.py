@@ -1,7 +1,6 @@
 """What one sidecar has to say to each kind of question."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Service
@@ -10,12 +9,13 @@ from discoverd.delivery.receipts import Receipts, has_seen
 from discoverd.fleet.layout import Answer, Ask
 from discoverd.model import Instance
 from discoverd.records.enforcer import Enforcer
+from discoverd.routing.router import Router
 from discoverd.routing.shares import shortfalls
 
 
 class Answers:
-    def __init__(self, catalog: Catalog, receipts: Receipts) -> None:
-        self._catalog, self._receipts = catalog, receipts
+    def __init__(self, catalog: Catalog, router: Router, receipts: Receipts) -> None:
+        self._catalog, self._router, self._receipts = catalog, router, receipts
 
     def status(self) -> Answer:
         now, services = self._catalog.clock.now(), self._catalog.services.values()
@@ -31,7 +31,7 @@ class Answers:
             would_be = [each.service(each.segment_of(ask.service) or "") for each in patterns]
             return Answer(keys=Scope.of(would_be[0].key_range) if would_be else None)
         table, found = service.table, set[str]()
-        for record, instance in table.live(_candidates(service, ask.addresses)):
+        for record, instance in table.live(table.keys_at(ask.addresses)):
             recorded = table.reader.recorded(record)
             if {instance.address, *recorded}.intersection(ask.addresses):
                 found.update(recorded if ask.every_scheme else recorded[:1])
@@ -45,13 +45,11 @@ class Answers:
             apply = Enforcer(rules, table.reader.recorded).apply
             ready = ((k, i) for k, i in table.members.items() if i.state == "ready")
             after = (apply(table.records[k], i) if k in table.records else i for k, i in ready)
-            staying = (i for i in after if isinstance(i, Instance) and i.state == "ready")
-            canaries = [rule.canary() for rule in rules if rule.kind == "canary"]
-            left = list(staying if canaries else islice(staying, 1))
-            if not left and any(i.state == "ready" for _, i in table.members.items()):
+            stays = any(isinstance(each, Instance) and each.state == "ready" for each in after)
+            if table.counts.keys["ready"] and not stays:
                 answer.objection = f"it would leave {service.name} with no ready instance"
-            for canary in canaries:
-                answer.notes += shortfalls(left, canary)
+            for rule in (each for each in rules if each.kind == "canary"):
+                answer.notes += shortfalls(self._router.published(service.whole), rule.canary())
         return answer
 
     def confirm(self, ask: Ask, since: int, newcomer: bool) -> Answer:
@@ -108,21 +106,6 @@ class Answers:
 def _has_served(service: Service, address: str) -> bool:
     ready = (each.state == "ready" for each in service.table.members.at(address))
     return bool(service.departures.get(address)) or any(ready)
-
-
-def _candidates(service: Service, addresses: list[str]) -> list[bytes]:
-    """The keys whose records may have one of these addresses. Reading them all would be slow."""
-    table = service.table
-    if not addresses or service.config.format == "kratos":  # its other schemes are in no instance
-        return list(table.records) if addresses else []
-    published = {*addresses, *map(table.reader.published, addresses)}
-    members = [each.key.encode() for address in published for each in table.members.at(address)]
-    filtered = (
-        key
-        for key, skip in table.skipped.items()
-        if skip.instance and skip.instance.address in published
-    )
-    return [*members, *filtered]
 
 
 def _listed(names: list[str]) -> str:

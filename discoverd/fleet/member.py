@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.config.schema import Config
-from discoverd.delivery.receipts import Receipts
 from discoverd.errors import Error, Invalid
 from discoverd.fleet.answers import Answers
 from discoverd.fleet.continuity import Continuity, Marks
@@ -25,7 +24,7 @@ from discoverd.ingest.writer import Writer
 from discoverd.model import FRESH_FOR, KeyRange, Lost, Record
 from discoverd.state import warm_start
 from discoverd.state.store import Store
-from discoverd.util import tasks
+from discoverd.util import tasks, turns
 from discoverd.util.backoff import Backoff
 from discoverd.v1.replies import FleetStatus
 
@@ -36,7 +35,7 @@ log = structlog.get_logger()
 
 class Member:
     def __init__(
-        self, config: Config, catalog: Catalog, writer: Writer, receipts: Receipts, store: Store
+        self, config: Config, catalog: Catalog, writer: Writer, answers: Answers, store: Store
     ) -> None:
         self._layout = layout = Layout(config.fleet.prefix or "")
         self._catalog, self._writer, self._store = catalog, writer, store
@@ -55,7 +54,7 @@ class Member:
             config.etcd, layout, self.name, self._run, continuity, self.gate.in_reach, clock
         )
         self.overview = Overview(self.presence.key, layout, clock)
-        self._answers = Answers(catalog, receipts)
+        self._answers = answers
         self._logged: set[str] = set()
         catalog.rulebook.set(self.orders.in_force(clock.unix()))
 
@@ -112,9 +111,8 @@ class Member:
         while True:
             await tasks.wait_for_event(self.gate.changed, 1)  # rules also run out
             asks, unix = list(self.orders.asks.values()), self._clock.unix()
-            await (
-                self._continuity.save()
-            )  # first, since a rule that is kept is no news after a restart
+            # First, since a rule that is kept is no news after a restart.
+            await self._continuity.save()
             # Before the sets, so that a warm start never has records without their rules.
             rules = dict(self.orders.rules), set(self.orders.kept)
             if self.orders.known and (rules != saved[0] or unix > saved[1] + 600):
@@ -145,6 +143,8 @@ class Member:
         since, backoff = self._catalog.versions.last, Backoff(0.002, 0.2)
         told, tell_at = None, self._clock.awake() + 0.3  # most waits are over by then
         while True:
+            if ask.kind in ("lookup", "preview"):  # these read whole sets
+                await turns.warm(lambda: self._think(ask, record, since))
             joined = self.presence.key.revision
             try:
                 answer = replace(self._think(ask, record, since), number=ask.number)

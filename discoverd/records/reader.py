@@ -1,6 +1,7 @@
 """Applies one service's settings to a record: prefix boundary, format, overrides and filter."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -31,13 +32,25 @@ def _with_its_own_port(found: str) -> str:
 
 class Reader:
     def __init__(self, config: ServiceConfig, rules: tuple[Rule, ...] = ()) -> None:
-        self._config, self.rules = config, rules
-        self._enforcer = Enforcer(rules, self.recorded) if rules else None
+        self._config = config
+        self.obey(rules)
         self._format = FORMATS[config.format]
         self._check = None if (wanted := config.filter()) == NO_FILTER else wanted.checker()
         self.scope = patroni.Scope(config.key_range.start) if config.format == "patroni" else None
         prefix = "" if self.scope else config.prefix or ""
         self._boundary = len(prefix.encode()) if prefix[-1:].isalnum() else 0
+
+    def obey(self, rules: tuple[Rule, ...]) -> None:
+        self.rules, self._enforcer = rules, None
+        if rules:
+            suspects = self.suspects(rule.address for rule in rules if rule.address)
+            self._enforcer = Enforcer(rules, self.recorded, suspects)
+
+    def suspects(self, recorded: Iterable[str]) -> set[str] | None:
+        """The addresses of the instances whose records may have these. None: any may."""
+        published = set(map(self.published, recorded))
+        # Its records also name addresses of other schemes.
+        return None if published and self._config.format == "kratos" else published
 
     def read(self, record: Record) -> Instance | Skip:
         if self._boundary and not BOUNDARY.match(record.key, self._boundary):

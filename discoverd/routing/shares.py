@@ -1,11 +1,9 @@
 """Pure: says where a canary cannot get its percent."""
 
 from collections import Counter
-from collections.abc import Iterable
-from operator import attrgetter
 
 from discoverd.config.service import Canary
-from discoverd.model import Instance
+from discoverd.routing.routes import Routes
 from discoverd.util.weights import Group, Shares
 
 HAPROXY_MAX_WEIGHT = 256
@@ -13,16 +11,14 @@ SRV_TARGETS = 500  # about as many as fit into one answer, if the service has a 
 TOLERANCE = 0.1  # of a share
 
 
-def shortfalls(instances: Iterable[Instance], canary: Canary) -> list[str]:
+def shortfalls(routes: Routes, canary: Canary) -> list[str]:
     """One line for each way in which the traffic would differ from what the canary asks for."""
-    ready: dict[str, Group] = {}
-    for each in sorted(instances, key=attrgetter("key")):
-        if each.state == "ready":
-            group = each.priority, canary.covers(each.version), each.weight
-            ready.setdefault(each.address, group)
-    if not ready:
+    groups: Counter[Group] = Counter()
+    for (version, (priority, _, weight)), count in routes.by_version().items():
+        groups[priority, canary.covers(version), weight] += count
+    if not groups:
         return ["no instance is ready"]
-    shares = Shares(Counter(ready.values()), canary.percent)
+    shares = Shares(groups, canary.percent)
     notes = _of_plain_lists(shares, canary) if shares.divided else _of_one_side(shares, canary)
     return notes + _of_srv(shares)
 

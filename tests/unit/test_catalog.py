@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from discoverd.catalog import members
 from discoverd.catalog.counter import VersionCounter
 from discoverd.config.filters import Filter
+from discoverd.config.rules import Rule, Scope
 from discoverd.model import Batch, Record
 from tests.support.catalog import KEYS, FakeClock, catalog_of, finish, record, snapshot
 
@@ -90,6 +91,23 @@ def test_incremental_views_equal_views_built_from_scratch(pick, steps):
         assert service.table.counts == scratch.table.counts
         assert service.table.skipped == scratch.table.skipped
         assert (service.version > before[0]) == (service.whole.digest != before[1])
+
+
+@pytest.mark.parametrize("config", [{}, {"port": 9, "pick": "oldest", "min_version": "1.0.0"}])
+@settings(max_examples=40)
+@given(st.lists(GOOD, unique_by=lambda r: r.key), st.lists(st.sets(st.integers(2, 4)), max_size=4))
+def test_disabling_in_place_equals_reading_everything_again(config, records, steps):
+    service = listed(records, **config)
+    for hosts in steps:
+        rules = [
+            Rule(format=1, kind="disable", keys=Scope("s"), address=f"127.0.0.{n}:1", at=0)
+            for n in hosts
+        ]
+        finish(service.obey(tuple(rules)))
+        (scratch := catalog_of(**config)).rulebook.set(rules)
+        again = relist(scratch.services["s"], records)
+        assert service.whole.digest == again.whole.digest
+        assert service.table.skipped == again.table.skipped
 
 
 def test_the_digest_of_known_content_is_fixed():

@@ -142,7 +142,7 @@ def fleet(old, new, **of_new):
     ],
 )
 def test_shortfalls_say_where_a_canary_misses_its_percent(instances, percent, notes):
-    found = shortfalls(iter(instances), Canary("2.x", percent))
+    found = shortfalls(Routes([Page.of(instances)]), Canary("2.x", percent))
     assert len(found) == len(notes)
     assert all(note in line for note, line in zip(notes, found, strict=True)), found
 
