@@ -1,6 +1,12 @@
 groups:
   - name: discoverd
     rules:
+      # A daemon is a target of the job "discoverd", or of any job if it has answered within a day.
+      - alert: DiscoverdDown
+        expr: up == 0 and (up{job="discoverd"} or last_over_time(discoverd_ready[1d]))
+        for: 1m
+        annotations:
+          summary: "discoverd at {{ $labels.instance }} does not answer, so its other alerts cannot fire"
       - alert: DiscoverdServiceStale
         expr: discoverd_service_stale == 1 or discoverd_service_known == 0
         for: 1m
@@ -35,3 +41,24 @@ groups:
         for: 1m
         annotations:
           summary: "hook {{ $labels.hook }} is failing; /status has its output"
+      # The second half catches a refusal that came before the first scrape of a new process.
+      - alert: DiscoverdXdsUpdateRefused
+        expr: >-
+          increase(discoverd_xds_nacks_total[15m]) > 0
+          or (discoverd_xds_nacks_total > 0 and time() - process_start_time_seconds < 900)
+        annotations:
+          summary: "an xDS client has refused an update and may be using old addresses; /status has its reason"
+      - alert: DiscoverdReloadRefused
+        expr: discoverd_reload_refused == 1
+        annotations:
+          summary: "a reload was refused, so the old config is still in force; /status says why"
+      - alert: DiscoverdStateNotSaved
+        expr: discoverd_state_save_failing == 1
+        for: 5m
+        annotations:
+          summary: "state cannot be saved, so a restart without etcd would serve old sets; /status says why"
+      - alert: DiscoverdHistoryNotSaved
+        expr: discoverd_history_failing == 1
+        for: 5m
+        annotations:
+          summary: "history cannot be saved, so events are being lost; /status says why"

@@ -73,6 +73,13 @@ def test_metrics_and_alert_rules(serve, tmp_path):
     )
     metrics, rules = daemon.get("/metrics").text, ROOT / "config/prometheus/alerts.yml"
     output("promtool", "check", "metrics", input=metrics)
-    assert "7 rules found" in output("promtool", "check", "rules", rules)
-    for name in re.findall(r"discoverd_\w+", rules.read_text()):
+    output("promtool", "check", "rules", rules)
+    for name in re.findall(r"(?:discoverd|process)_\w+", rules.read_text()):
         assert re.search(rf"\n{name}[{{ ]", metrics)
+
+
+def test_every_alert_fires_when_it_should():
+    rules, cases = (ROOT / "config/prometheus" / name for name in ("alerts.yml", "alerts.test.yml"))
+    output("promtool", "test", "rules", cases)
+    firing = re.findall(r"- alertname: (\w+)", cases.read_text())
+    assert set(firing) == set(re.findall(r"- alert: (\w+)", rules.read_text()))
