@@ -7,11 +7,17 @@ from aiohttp import web
 from discoverd.outputs.context import Context
 from discoverd.outputs.http.query import Query
 
+_STATIC = files(__package__) / "static"
+_TYPES = {
+    "html": "text/html",
+    "css": "text/css",
+    "js": "text/javascript",
+    "json": "application/json",
+}
 FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/openapi.json": ("openapi.json", "application/json"),
+    "/": _STATIC / "index.html",
+    "/openapi.json": _STATIC / "openapi.json",
+    **{f"/page/{file.name}": file for file in (_STATIC / "page").iterdir()},
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -21,6 +27,8 @@ _HEADERS = {
 
 
 async def static(_context: Context, _query: Query, request: web.BaseRequest) -> web.Response:
-    name, content_type = FILES[request.path.rstrip("/") or "/"]
-    body = files(__package__).joinpath("static", name).read_bytes()
-    return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
+    file = FILES[request.path.rstrip("/") or "/"]
+    kind = _TYPES.get(file.name.rpartition(".")[2], "text/plain")
+    return web.Response(
+        body=file.read_bytes(), content_type=kind, charset="utf-8", headers=_HEADERS
+    )
