@@ -11,7 +11,11 @@ FLAGS = [
     *("disable-background-networking", "disable-component-update", "disable-extensions"),
     "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-STEP = 0.1  # each look costs the browser a few milliseconds
+
+
+def eventually(condition):
+    """Each look costs the browser some work, and a page on a busy machine refreshes seldom."""
+    return until(condition, timeout=60, step=0.1)
 
 
 def card(title):
@@ -70,7 +74,7 @@ class Browser:
             assert all(part in text for part in parts), f"{parts} is not in {text!r}"
             return text
 
-        return until(look, step=STEP)
+        return eventually(look)
 
     def click(self, label, within="body"):
         script = """
@@ -80,7 +84,7 @@ class Browser:
             found?.click();
             return Boolean(found);
         """
-        until(lambda: self.run(script, label, within), step=STEP)
+        eventually(lambda: self.run(script, label, within))
 
     def press(self, *keys):
         webdriver.ActionChains(self.driver).send_keys(*keys).perform()

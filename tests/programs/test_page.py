@@ -8,11 +8,11 @@ import pytest
 from selenium.webdriver.common.keys import Keys
 
 from tests.programs.balancers import Envoy
-from tests.programs.browser import STEP, Browser, card
+from tests.programs.browser import Browser, card, eventually
 from tests.support.daemon import PATTERN, WEB
 from tests.support.etcd import session
 from tests.support.proxy import Proxy
-from tests.support.system import ROOT, cli, until
+from tests.support.system import ROOT, cli
 
 MARKUP = "<img src=x onerror=\"document.title='owned'\">"
 ATTENTION = card("Needs attention")
@@ -87,7 +87,7 @@ def test_the_data_goes_on_ageing_while_the_daemon_is_frozen(etcd, serve, page):
     before = page.shows("header", "The daemon does not answer")
     assert int(re.search(r"data (\d+) s old", before)[1]) >= 3
     assert not SAYS_FRESH.search(page.text())
-    until(lambda: page.text("header") != before, step=STEP)
+    eventually(lambda: page.text("header") != before)
     daemon.child.send(signal.SIGCONT)
     page.shows(".title", "fresh")
 
@@ -128,7 +128,7 @@ def test_the_focus_follows_a_row_that_moves(etcd, serve, page):
     page.shows(card("Services"), "s002")
     page.each(f'{card("Services")} a[href="#s002"]', "node.focus()")
     etcd.delete("svc/s002/1")
-    until(lambda: page.rows("Services")[0].startswith("s002"), step=STEP)
+    eventually(lambda: page.rows("Services")[0].startswith("s002"))
     assert page.focused() == "s002"
 
 
@@ -169,7 +169,7 @@ def test_it_says_who_holds_up_a_drain_and_for_how_long(etcd, serve, page, tmp_pa
     def lag():
         return int(re.search(r"(\d+) s behind", page.shows(card("Consumers"), " s behind"))[1])
 
-    before = until(lambda: (seconds := lag()) >= 2 and seconds, step=STEP)
+    before = eventually(lambda: (seconds := lag()) >= 2 and seconds)
     daemon.synced(etcd.put("svc/web/other", session("127.0.0.1:10002")))
     page.click("web")
     page.shows(card("Drains"), "127.0.0.1:10000 waiting", "nginx")
@@ -208,8 +208,8 @@ def test_a_rotated_token_brings_a_request_to_sign_in(etcd, serve, page, tmp_path
     token.write_text("second")
     assert "does not answer" not in page.shows("header", "Sign in again")
     assert not SAYS_FRESH.search(page.text())
-    # The button loads the page again, and with that the browser offers its password.
-    token.write_text("second")
+    page.click("Sign in")
+    eventually(lambda: not page.text("header"))  # the browser's own password prompt is up
     page.open(f"http://anyone:second@{daemon.http}/#web")
     page.shows(".title", "web fresh")
 
@@ -259,7 +259,7 @@ def test_nothing_is_cut_without_saying_so(etcd, serve, page):
     rest = re.search(r"and (\d+) more before these", page.text(card("Events")))
     total = len(page.rows("Events")) + int(rest[1])
     page.click("Show more")
-    until(lambda: len(page.rows("Events")) == total, step=STEP)
+    eventually(lambda: len(page.rows("Events")) == total)
 
 
 def test_a_reason_follows_a_reload(etcd, serve, page):
@@ -290,7 +290,7 @@ def test_the_timeline_tells_empty_stale_and_unknown_apart(etcd, serve, page):
     page.open(f"{daemon.url}/#web")
 
     def drawn(selector):
-        until(lambda: page.each(f".plot {selector}", "true"), step=STEP)
+        eventually(lambda: page.each(f".plot {selector}", "true"))
         return page.each(f".plot {selector}", "getComputedStyle(node).fill")[0]
 
     fills = {drawn(".series-0")}
@@ -338,8 +338,7 @@ def test_it_shows_why_envoy_refused_an_update(etcd, page, tmp_path, stack):
     envoy.launch()
     page.open(envoy.daemon.url)
     page.shows(ATTENTION, "envoy refused CDS", "envoy.cluster.eds")
-    page.click("web")
-    page.shows(card("Consumers"), "refused CDS", "envoy.cluster.eds")
+    assert "up to date" not in page.shows(card("Consumers"), "refused CDS", "envoy.cluster.eds")
 
 
 def test_a_hidden_tab_asks_for_nothing_and_does_not_come_back_fresh(etcd, serve, page):

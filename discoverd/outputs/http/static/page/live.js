@@ -7,6 +7,7 @@ const TICK = 1000;
 const DAEMON_SHARE = 0.05; // of its time, for one open page
 const PATIENCE = 3000; // with no answer for this long, the daemon counts as silent
 const SHELF_LIFE = 10_000; // the daemon itself calls a set stale after this long
+const LONGEST_REST = 20_000;
 const TIMEOUT = 30_000;
 const REMEMBERED = 40; // feeds of earlier views, to show while the daemon is away
 
@@ -33,7 +34,7 @@ export function trouble() {
 // In milliseconds. The median of three, so that one hiccup does not slow the page down.
 export function restTime() {
   const typical = roundTimes.toSorted((a, b) => a - b)[1];
-  return Math.max(0, typical - linkTime) / DAEMON_SHARE;
+  return Math.min(LONGEST_REST, Math.max(0, typical - linkTime) / DAEMON_SHARE);
 }
 
 async function request(path, signal) {
@@ -43,9 +44,13 @@ async function request(path, signal) {
   const url = new URL(path, location.origin + location.pathname);
   const reply = await fetch(url, { signal, cache: "no-store" });
   waitingSince = null;
-  const time = performance.now() - started;
+  const elapsed = performance.now() - started;
   // Anything but JSON is from a proxy in front of the daemon.
-  return { status: reply.status, time, body: reply.status === 401 ? null : await reply.json() };
+  const body = reply.status === 401 ? null : await reply.json();
+  // The browser's own record leaves out the time in which the page was busy drawing.
+  const timing = performance.getEntriesByName(url.href).at(-1);
+  const time = timing?.startTime >= started ? timing.responseStart - timing.requestStart : elapsed;
+  return { status: reply.status, body, time };
 }
 
 class Feed {
@@ -149,6 +154,7 @@ export function follow(requests, sameView) {
 export function start(onChange) {
   changed = onChange;
   setInterval(tick, TICK);
+  performance.onresourcetimingbufferfull = () => performance.clearResourceTimings();
   document.addEventListener("visibilitychange", tick);
 }
 

@@ -17,6 +17,13 @@ let place, view, feeds;
 let daemonFeed = null; // the last that brought the daemon's state, in any view
 let frame = null;
 let typing = null;
+let jumpWhenLoaded = null;
+
+function jumpTo(title) {
+  const card = main.querySelector(`section[aria-label="${title}"]`);
+  card?.scrollIntoView();
+  card?.focus({ preventScroll: true });
+}
 
 function draw() {
   frame = null;
@@ -29,13 +36,20 @@ function draw() {
   for (const input of document.querySelectorAll("input")) {
     if (typing === null && input.value !== place[input.name]) input.value = place[input.name];
   }
+  if (jumpWhenLoaded && Object.values(feeds).every((feed) => feed.askedAt)) {
+    jumpTo(jumpWhenLoaded);
+    jumpWhenLoaded = null;
+  }
 }
 
 function arrive() {
-  const before = { view, service: place?.service };
+  const before = { view, ...place };
   place = here();
   view = place.service ? service : place.search.trim() ? search : overview;
   const sameView = view === before.view && place.service === before.service;
+  // A link to an address leads to its records. Typing in the filter moves nothing.
+  const followed = place.filter && place.filter !== before.filter && document.activeElement.name !== "filter";
+  jumpWhenLoaded = followed ? "Records" : null;
   feeds = live.follow(view.requests(place, daemonFeed?.data), sameView);
   document.title = `${view.title(place)} · discoverd`;
   draw();
@@ -78,6 +92,7 @@ addEventListener("keydown", (event) => {
   }
 });
 addEventListener("click", ({ target }) => {
+  if (target.name === "jump") jumpTo(target.value);
   // The browser asks for a password only when it loads a page.
   if (target.name === "sign-in") location.reload();
 });

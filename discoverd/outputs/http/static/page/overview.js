@@ -3,13 +3,14 @@
 import { html } from "./dom.js";
 import { get } from "./live.js";
 import {
-  andMore, badge, card, code, count, duration, list, liveBadge, loaded, note, number, pager, quiet,
+  andMore, badge, card, code, count, duration, link, list, liveBadge, loaded, note, number, pager, quiet,
   some, table, text,
 } from "./parts.js";
 import { rowsOf } from "./place.js";
 import { consumersTable, drainsTable, eventsTable, nacks, servicesTable, spanChoice } from "./tables.js";
 
 const MOST_OF_A_KIND = 5;
+const SLOW_DRAIN = 10; // seconds; any drain waits a moment for the next poll
 
 export const title = () => "Overview";
 
@@ -26,7 +27,9 @@ function problems(daemon) {
   const { etcd, totals } = daemon;
   const each = (object, describe) => Object.entries(object ?? {}).flatMap(describe);
   const prefixed = (prefix, why) => why && [prefix, text(why)];
-  const drains = daemon.drains.length + daemon.more_drains;
+  const troubled = daemon.services.filter((service) => service.problems.length);
+  const names = troubled.map(({ name }) => link({ service: name }, text(name)));
+  const slow = daemon.drains.filter((drain) => drain.seconds >= SLOW_DRAIN);
   const kinds = {
     etcd: [
       !etcd.connected && ["out of reach", prefixed(": ", etcd.error)],
@@ -36,9 +39,10 @@ function problems(daemon) {
     ],
     Services: [
       totals.troubled > 0 && [
-        `${number(totals.troubled)} of ${number(totals.services)} in trouble, listed first below`,
-        totals.stale > 0 && `; ${number(totals.stale)} stale`,
-        totals.unknown > 0 && `; ${number(totals.unknown)} unknown`,
+        `${number(totals.troubled)} of ${number(totals.services)} in trouble`,
+        totals.stale > 0 && `, ${number(totals.stale)} stale`,
+        totals.unknown > 0 && `, ${number(totals.unknown)} unknown`,
+        names.length > 0 && [": ", some(names, MOST_OF_A_KIND, Math.max(0, totals.troubled - names.length))],
       ],
     ],
     Config: [prefixed("the last reload was refused, so the old config stays: ", daemon.config.error)],
@@ -55,7 +59,7 @@ function problems(daemon) {
     Fleet: (daemon.fleet?.problems ?? []).map((why) => text(why)),
     Hooks: each(daemon.hooks, ([name, hook]) => [prefixed([text(name), " is failing: "], hook.error)]),
     xDS: nacks(daemon).map(({ client, type, reason }) => [text(client.node), ` refused ${type}: `, text(reason)]),
-    Drains: [drains > 0 && `${number(drains)} held up by a consumer`],
+    Drains: slow.map((drain) => [code(drain.address), " of ", text(drain.service), ` has waited for ${duration(drain.seconds)}`]),
     DNS: each(daemon.dns?.left_out, ([name, left]) => [[text(name), `: its SRV answer leaves out ${number(left)}`]]),
     Disk: [
       prefixed("state cannot be saved: ", daemon.state.error),
@@ -67,10 +71,10 @@ function problems(daemon) {
     .filter(([, found]) => found.length);
 }
 
-function problemsCard(feed) {
-  const found = problems(feed.data);
+function problemsCard(daemon, feed) {
+  const found = problems(daemon);
   if (!found.length) {
-    const verdict = `Nothing is wrong with ${count(feed.data.totals.services, "service")}.`;
+    const verdict = `${count(daemon.totals.services, "service")}, and nothing needs attention.`;
     return feed.current && html("p", { class: "verdict" }, badge("All clear", "good"), " ", verdict);
   }
   const entry = ([subject, items]) => [html("dt", {}, subject), html("dd", {}, list(items, MOST_OF_A_KIND))];
@@ -93,7 +97,7 @@ function fleetDetail(fleet, feed, ownName) {
   const laggards = (drain) => Object.entries(drain.laggards).map(([name, why]) => [text(name), ": ", text(why)]);
   const drainColumns = [
     { title: "Draining", kind: "name", cell: (d) => some(d.addresses.map(code), 5) },
-    { title: "Keys", kind: "titled", cell: (d) => code(d.keys) },
+    { title: "Keys", kind: "titled short", cell: (d) => code(d.keys) },
     { title: "Sidecars done", kind: "number", cell: (d) => number(d.answered) },
     { title: "Held up by", kind: "titled", cell: (d) => list(laggards(d), 10, d.more_laggards) },
   ];
@@ -109,10 +113,9 @@ function fleetDetail(fleet, feed, ownName) {
 export function draw(place, { overview, history, fleet }) {
   const daemon = overview.data ?? overview.previous;
   const rules = daemon?.fleet?.rules ?? [];
-  const state = { data: daemon, current: overview.current };
   return [
     html("h1", { class: "unseen" }, title()),
-    daemon && problemsCard(state),
+    daemon && problemsCard(daemon, overview),
     daemon?.drains.length > 0 && card("Drains held up", {}, drainsTable(daemon, { withService: true })),
     servicesCard(place, overview),
     rules.length > 0 && card("Rules in force", {}, list(rules.map((rule) => text(rule)), 50)),

@@ -18,6 +18,7 @@ export const number = (value) => NUMBER.format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const day = (date) => DAY.format(date);
 export const clock = (date) => CLOCK.format(date);
+export const eventName = (kind) => (kind === "fresh" || kind === "stale" ? `became ${kind}` : kind);
 export const byVersion = new Intl.Collator("en", { numeric: true }).compare;
 
 export function moment(date) {
@@ -74,9 +75,14 @@ export function showMore(place, limit) {
   return [" · ", link({ ...place, [limit]: Math.min(MOST_ROWS, place[limit] * 5) }, "Show more")];
 }
 
+export function pageTitle(words, ...beside) {
+  const back = html("nav", { "aria-label": "Back" }, link({}, "All services"), quiet(" /"));
+  return html("div", { class: "title" }, back, html("h1", {}, words), beside);
+}
+
 export function card(title, { tools, tone = "" }, ...content) {
   const head = html("div", { class: "head" }, html("h2", {}, title), tools);
-  return html("section", { class: tone, "aria-label": title, "data-key": title }, head, content);
+  return html("section", { class: tone, tabindex: -1, "aria-label": title, "data-key": title }, head, content);
 }
 
 // What `draw` makes of a feed's data, or why there is none.

@@ -1,8 +1,7 @@
 // The view of a search: the services and records that match, and an address's past.
 
-import { html } from "./dom.js";
 import { get } from "./live.js";
-import { andMore, card, link, loaded, note, quiet, showMore, text } from "./parts.js";
+import { andMore, card, loaded, note, pageTitle, showMore, text } from "./parts.js";
 import { asAddress } from "./place.js";
 import { eventsTable, recordsTable, servicesTable, spanChoice } from "./tables.js";
 
@@ -30,12 +29,7 @@ function matches(place, feed, { services, more_services, keys, more_keys }) {
 export function draw(place, { overview, found, history }) {
   const unknown = overview.data?.totals.unknown > 0;
   return [
-    html(
-      "div",
-      { class: "title" },
-      html("nav", { "aria-label": "Back" }, link({}, "All services"), quiet(" /")),
-      html("h1", {}, "Search for ", text(place.search)),
-    ),
+    pageTitle(["Search for ", text(place.search)]),
     unknown && note("Some services are unknown, so their records could not be searched."),
     loaded(found, (data) => matches(place, found, data)),
     history && card("Events", { tools: spanChoice(place) }, loaded(history, (data) => eventsTable(data, place))),

@@ -3,7 +3,7 @@
 import { html, svg } from "./dom.js";
 import { get } from "./live.js";
 import {
-  andMore, badge, card, code, link, list, loaded, note, number, pager, quiet, table, text, versionName,
+  andMore, badge, card, code, link, list, loaded, note, number, pageTitle, pager, table, text, versionName,
 } from "./parts.js";
 import { asAddress, rowsOf } from "./place.js";
 import {
@@ -27,17 +27,18 @@ export function requests(place) {
 
 function heading(place, summary) {
   const service = summary.data?.service;
-  const source = service && [
+  if (!service) return pageTitle(text(place.service));
+  const source = [
     service.key ? "key " : "prefix ",
     code(service.key ?? service.prefix ?? ""),
     service.pattern && [", found by pattern ", text(service.pattern)],
   ];
-  return html(
-    "div",
-    { class: "title" },
-    html("nav", { "aria-label": "Back" }, link({}, "All services"), quiet(" /")),
-    html("h1", {}, text(place.service)),
-    service && [html("p", {}, stateBadges(service, summary)), html("p", { class: "source" }, source)],
+  const jumps = ["Records", "Events", "Consumers"].map((name) => html("button", { name: "jump", value: name }, name));
+  return pageTitle(
+    text(place.service),
+    html("p", {}, stateBadges(service, summary)),
+    html("p", { class: "quiet" }, source),
+    html("nav", { class: "jumps", "aria-label": "On this page" }, jumps),
   );
 }
 

@@ -2,13 +2,12 @@
 
 import { html } from "./dom.js";
 import {
-  andMore, badge, byVersion, code, duration, link, liveBadge, moment, note, number, quiet,
+  andMore, badge, byVersion, code, duration, eventName, link, liveBadge, moment, note, number, quiet,
   showMore, some, table, text, toneOf, versionName,
 } from "./parts.js";
 import { SPANS, href } from "./place.js";
 
 const XDS_TYPES = ["cds", "lds", "eds"];
-const EVENT_NAMES = { fresh: "became fresh", stale: "became stale" };
 
 const serviceLink = (service) => link({ service }, text(service));
 const addressLink = (service, address) => link({ service, filter: address }, code(address));
@@ -19,6 +18,7 @@ export function stateBadges(service, feed) {
   return [
     liveBadge(service.state, feed),
     age && [" ", quiet(`${age} old`)],
+    service.ready === 0 && [" ", badge("empty", "bad")],
     service.fallback && [" ", badge("fallback")],
     service.held > 0 && [" ", badge(`${number(service.held)} held`, "warn")],
   ];
@@ -83,7 +83,7 @@ export function eventsTable(history, place) {
   const columns = [
     { title: "Time", kind: "time", cell: (e) => html("time", { datetime: e.time, title: e.time }, moment(new Date(e.time))) },
     !place.service && { title: "Service", kind: "name", cell: (e) => (named(e) ? serviceLink(e.service) : quiet("many")) },
-    { title: "Event", kind: "state", cell: (e) => badge(EVENT_NAMES[e.event] ?? e.event, toneOf(e.event)) },
+    { title: "Event", kind: "state", cell: (e) => badge(eventName(e.event), toneOf(e.event)) },
     { title: "Instance", kind: "address", cell: subject },
     { title: "Version", kind: "short", cell: (e) => (e.version ? text(e.version) : null) },
     { title: "Reason", kind: "prose", cell: (e) => text(e.reason) },
@@ -107,7 +107,7 @@ export function drainsTable({ drains, more_drains }, { withService }) {
     withService && { title: "Service", kind: "name", cell: (d) => serviceLink(d.service) },
     { title: "Address", kind: "address", cell: (d) => addressLink(d.service, d.address) },
     { title: "State", kind: "state", cell: (d) => badge(d.drained ? "drained" : "waiting") },
-    { title: "For", kind: "number", cell: (d) => (d.seconds === null ? quiet("?") : duration(d.seconds)) },
+    { title: "For", kind: "titled short", cell: (d) => (d.seconds === null ? quiet("?") : duration(d.seconds)) },
     { title: "Held up by", kind: "titled", cell: holders },
   ];
   return [table(columns.filter(Boolean), drains, (d) => `${d.service} ${d.address}`), andMore(more_drains)];
@@ -136,7 +136,10 @@ export function consumersTable({ consumers, more_consumers }, daemon, feed) {
     consumer.holds_up.length > 0 && line("holds up ", some(consumer.holds_up.map(code), 10, consumer.more_holds_up)),
     errorsOf(consumer, daemon).map((error) => line(text(error, "bad"))),
   ];
-  const state = (c) => (c.current ? liveBadge("up to date", feed) : badge(`${duration(c.lag_seconds)} behind`, "warn"));
+  const state = (consumer) => {
+    if (!consumer.current) return badge(`${duration(consumer.lag_seconds)} behind`, "warn");
+    return errorsOf(consumer, daemon).length ? badge("failing") : liveBadge("up to date", feed);
+  };
   const columns = [
     { title: "Consumer", kind: "name", cell: (c) => [text(c.name), " ", quiet(c.kind)] },
     { title: "State", kind: "state", cell: state },

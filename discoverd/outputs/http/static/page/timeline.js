@@ -3,12 +3,12 @@
 // Across, everything is in percent, so the chart fits any width. Down, it is in pixels.
 
 import { html, svg } from "./dom.js";
-import { byVersion, clock, count, day, moment, note, number, toneOf, versionName } from "./parts.js";
+import { byVersion, clock, count, day, eventName, moment, note, number, toneOf, versionName } from "./parts.js";
 
 const HEIGHT = 150; // of the plot; the marks and the times are below it
 const COLOURS = 6;
 const OTHER = "series-other";
-const STEPS = [1, 5, 15, 30, 60, 300, 900, 1800, 3600, 10_800, 21_600, 43_200, 86_400, 172_800];
+const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600, 43_200, 86_400, 172_800];
 const MARKS = { joined: "▲", left: "▼", draining: "▽", held: "■", rule: "◆", changed: "●", stale: "×", fresh: "○" };
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -91,6 +91,7 @@ function conditions(spans) {
     return svg(
       "g",
       { class: run.condition },
+      run.condition === "stale" && svg("rect", { ...box, class: "veil", height: HEIGHT }),
       svg("rect", { ...box, class: "fill", height: HEIGHT }),
       run.condition === "empty" && svg("rect", { ...box, class: "floor", y: HEIGHT - 4, height: 4 }),
       width >= 2 * run.condition.length && label(run.condition, run, 12),
@@ -108,8 +109,8 @@ function marks(events, x) {
   return events.map((event) => {
     const time = new Date(event.time);
     const words = `${moment(time)} ${event.event} ${event.address ?? ""}\n${event.reason}`;
-    // Arrivals have a row of their own, or in a rollout they would hide the departures.
-    const place = { x: across(x(time / 1000)), y: HEIGHT + (event.event === "joined" ? 11 : 23) };
+    // Departures have a row of their own, or in a rollout the arrivals would hide them.
+    const place = { x: across(x(time / 1000)), y: HEIGHT + (["draining", "left", "held"].includes(event.event) ? 23 : 11) };
     return svg("text", { class: `mark ${toneOf(event.event)}`, ...place }, MARKS[event.event], svg("title", {}, words));
   });
 }
@@ -120,7 +121,7 @@ function patterns() {
   return svg(
     "defs",
     {},
-    pattern("stale", { patternTransform: "rotate(45)" }, svg("rect", { class: "stripe", width: 2.5, height: 7 })),
+    pattern("stale", { patternTransform: "rotate(45)" }, svg("rect", { class: "stripe", width: 1.8, height: 7 })),
     pattern("unknown", {}, svg("circle", { class: "dot", cx: 3.5, cy: 3.5, r: 1.1 })),
   );
 }
@@ -135,7 +136,7 @@ function legend(series, events) {
     {},
     group(series.map(({ colour, versions, name }) => [swatch("", colour), colour === OTHER ? name : versionName(versions[0])])),
     group(["stale", "unknown", "empty"].map((condition) => [swatch(condition, "fill"), condition])),
-    group(kinds.map((kind) => [html("span", { class: toneOf(kind) }, MARKS[kind]), kind === "fresh" ? "became fresh" : kind])),
+    group(kinds.map((kind) => [html("span", { class: toneOf(kind) }, MARKS[kind]), eventName(kind)])),
   );
 }
 
@@ -144,7 +145,7 @@ function seriesOf(levels, colourOf) {
   const others = all.filter((version) => colourOf(version) === OTHER);
   const own = all.filter((version) => colourOf(version) !== OTHER);
   return [
-    ...(others.length ? [{ colour: OTHER, versions: others, name: `${count(others.length, "more version")}` }] : []),
+    ...(others.length ? [{ colour: OTHER, versions: others, name: count(others.length, "more version") }] : []),
     ...own.map((version) => ({ colour: colourOf(version), versions: [version], name: version || "no version" })),
   ];
 }
