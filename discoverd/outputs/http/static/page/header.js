@@ -14,19 +14,34 @@ function notice(tone, headline, ...detail) {
 function banner(daemon, service, old) {
   if (trouble() === "signed-out") {
     const button = html("button", { class: "button", name: "sign-in" }, "Sign in");
-    return notice("bad", "Sign in again.", "The daemon no longer accepts this browser's token. ", button);
+    return notice(
+      "bad",
+      "Sign in again.",
+      "The daemon no longer accepts this browser's token. ",
+      button,
+    );
   }
-  if (trouble()) return notice("bad", "The daemon does not answer.", "All that follows is out of date.");
+  if (trouble())
+    return notice("bad", "The daemon does not answer.", "All that follows is out of date.");
   if (daemon && !daemon.etcd.connected) {
     return notice("warn", "etcd is out of reach.", "Sets are stale or unknown until it answers.");
   }
-  if (service?.stale) return notice("warn", "This service is stale.", "etcd has not confirmed it lately.");
+  if (service?.stale)
+    return notice("warn", "This service is stale.", "etcd has not confirmed it lately.");
   if (!service && daemon?.totals.stale) {
     const { stale, services } = daemon.totals;
-    return notice("warn", `Stale: ${number(stale)} of ${count(services, "service")}.`, "etcd has not confirmed them lately.");
+    return notice(
+      "warn",
+      `Stale: ${number(stale)} of ${count(services, "service")}.`,
+      "etcd has not confirmed them lately.",
+    );
   }
   // A long rest is normal, and a notice that came and went with it would move the page.
-  return old && restTime() < 5000 && notice("warn", "Waiting for new data.", "What follows is out of date.");
+  return (
+    old &&
+    restTime() < 5000 &&
+    notice("warn", "Waiting for new data.", "What follows is out of date.")
+  );
 }
 
 function linkBadge(daemon, old) {
@@ -38,16 +53,28 @@ function linkBadge(daemon, old) {
 
 // `overview` is the newest feed with the daemon's state. It may be from the view before this one.
 export function drawHeader(feeds, overview) {
-  const answered = [overview, ...Object.values(feeds)].filter((feed) => feed.askedAt && !feed.every);
+  const answered = [overview, ...Object.values(feeds)].filter(
+    (feed) => feed.askedAt && !feed.every,
+  );
   const old = answered.some((feed) => !feed.current);
   const age = Math.max(...answered.map((feed) => feed.age)) / 1000;
   const daemon = overview.data;
   document.body.classList.toggle("away", trouble() !== null);
-  show(part(".link"), linkBadge(daemon, old), " ", answered.length > 0 && quiet(`data ${duration(age)} old`));
+  show(
+    part(".link"),
+    linkBadge(daemon, old),
+    " ",
+    answered.length > 0 && quiet(`data ${duration(age)} old`),
+  );
   show(part(".banner"), banner(daemon, feeds.summary?.data?.service, old));
-  show(part(".about"), daemon && [
-    `discoverd ${daemon.discoverd} · up ${duration(daemon.uptime_seconds)} · `,
-    daemon.etcd.endpoint ? ["etcd ", text(daemon.etcd.endpoint), ` at revision ${daemon.revision} · `] : null,
-    `times in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`,
-  ]);
+  show(
+    part(".about"),
+    daemon && [
+      `discoverd ${daemon.discoverd} · up ${duration(daemon.uptime_seconds)} · `,
+      daemon.etcd.endpoint
+        ? ["etcd ", text(daemon.etcd.endpoint), ` at revision ${daemon.revision} · `]
+        : null,
+      `times in ${Intl.DateTimeFormat().resolvedOptions().timeZone}`,
+    ],
+  );
 }

@@ -30,7 +30,8 @@ function draw() {
   if (feeds.overview.data) daemonFeed = feeds.overview;
   // Only the first reply says whether there is a fleet to ask about.
   const requests = view.requests(place, daemonFeed?.data);
-  if (Object.keys(requests).length !== Object.keys(feeds).length) feeds = live.follow(requests, true);
+  if (Object.keys(requests).length !== Object.keys(feeds).length)
+    feeds = live.follow(requests, true);
   drawHeader(feeds, daemonFeed ?? feeds.overview);
   show(main, view.draw(place, feeds));
   for (const input of document.querySelectorAll("input")) {
@@ -48,7 +49,8 @@ function arrive() {
   view = place.service ? service : place.search.trim() ? search : overview;
   const sameView = view === before.view && place.service === before.service;
   // A link to an address leads to its records. Typing in the filter moves nothing.
-  const followed = place.filter && place.filter !== before.filter && document.activeElement.name !== "filter";
+  const followed =
+    place.filter && place.filter !== before.filter && document.activeElement.name !== "filter";
   jumpWhenLoaded = followed ? "Records" : null;
   feeds = live.follow(view.requests(place, daemonFeed?.data), sameView);
   document.title = `${view.title(place)} · discoverd`;

@@ -22,7 +22,9 @@ export const eventName = (kind) => (kind === "fresh" || kind === "stale" ? `beca
 export const byVersion = new Intl.Collator("en", { numeric: true }).compare;
 
 export function moment(date) {
-  return date.toDateString() === new Date().toDateString() ? clock(date) : `${day(date)} ${clock(date)}`;
+  return date.toDateString() === new Date().toDateString()
+    ? clock(date)
+    : `${day(date)} ${clock(date)}`;
 }
 
 export function duration(seconds) {
@@ -47,7 +49,8 @@ export const note = (...content) => html("p", { class: "note" }, content);
 export const link = (place, ...content) => html("a", { href: href(place) }, content);
 export const versionName = (version) => (version ? text(version) : quiet("no version"));
 
-export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "plain";
+export const toneOf = (word) =>
+  Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "plain";
 export const badge = (word, tone = toneOf(word)) => html("span", { class: `badge ${tone}` }, word);
 
 // Good news about the present is true only while the daemon keeps confirming it.
@@ -64,7 +67,14 @@ export function some(items, most, more = 0) {
 
 export function list(items, most, more = 0) {
   const rest = Math.max(0, items.length - most) + more;
-  return [html("ul", {}, items.slice(0, most).map((item) => html("li", {}, item))), andMore(rest)];
+  return [
+    html(
+      "ul",
+      {},
+      items.slice(0, most).map((item) => html("li", {}, item)),
+    ),
+    andMore(rest),
+  ];
 }
 
 export const andMore = (rest, ...action) => rest > 0 && note(`and ${number(rest)} more`, action);
@@ -82,7 +92,12 @@ export function pageTitle(words, ...beside) {
 
 export function card(title, { tools, tone = "" }, ...content) {
   const head = html("div", { class: "head" }, html("h2", {}, title), tools);
-  return html("section", { class: tone, tabindex: -1, "aria-label": title, "data-key": title }, head, content);
+  return html(
+    "section",
+    { class: tone, tabindex: -1, "aria-label": title, "data-key": title },
+    head,
+    content,
+  );
 }
 
 // What `draw` makes of a feed's data, or why there is none.
@@ -100,8 +115,20 @@ export function table(columns, rows, keyOf) {
   return html(
     "table",
     {},
-    html("thead", {}, html("tr", {}, columns.map(({ title, kind }) => html("th", { class: kind }, title)))),
-    html("tbody", {}, rows.map((row) => html("tr", { "data-key": keyOf(row) }, columns.map(cell(row))))),
+    html(
+      "thead",
+      {},
+      html(
+        "tr",
+        {},
+        columns.map(({ title, kind }) => html("th", { class: kind }, title)),
+      ),
+    ),
+    html(
+      "tbody",
+      {},
+      rows.map((row) => html("tr", { "data-key": keyOf(row) }, columns.map(cell(row)))),
+    ),
   );
 }
 
@@ -111,10 +138,14 @@ export function pager(place, total) {
   const first = (place.page - 1) * PAGE_ROWS + 1;
   const turn = (label, wanted) => {
     const page = Math.max(1, Math.min(wanted, last));
-    const attributes = { href: href({ ...place, page }), "aria-disabled": page === place.page && "true" };
+    const attributes = {
+      href: href({ ...place, page }),
+      "aria-disabled": page === place.page && "true",
+    };
     return html("a", { class: "button", ...attributes }, label);
   };
-  const shown = first > total ? "None" : `${number(first)}–${number(Math.min(total, first + PAGE_ROWS - 1))}`;
+  const shown =
+    first > total ? "None" : `${number(first)}–${number(Math.min(total, first + PAGE_ROWS - 1))}`;
   return html(
     "nav",
     { class: "pager", "aria-label": "Pages" },

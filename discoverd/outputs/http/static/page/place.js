@@ -1,6 +1,12 @@
 // Keeps all that the reader has chosen in the URL: #SERVICE?filter=TEXT&span=1h, or #?search=TEXT.
 
-export const SPANS = { "15m": "15 min", "1h": "1 hour", "6h": "6 hours", "24h": "24 hours", "7d": "7 days" };
+export const SPANS = {
+  "15m": "15 min",
+  "1h": "1 hour",
+  "6h": "6 hours",
+  "24h": "24 hours",
+  "7d": "7 days",
+};
 export const PAGE_ROWS = 50;
 export const MOST_ROWS = 1000;
 
@@ -34,7 +40,10 @@ export function here() {
 
 export function href({ service = "", ...choices }) {
   const chosen = Object.entries(choices).filter(([name, value]) => value !== DEFAULTS[name]);
-  const query = new URLSearchParams(chosen).toString().replaceAll("%3A", ":").replaceAll("%2F", "/");
+  const query = new URLSearchParams(chosen)
+    .toString()
+    .replaceAll("%3A", ":")
+    .replaceAll("%2F", "/");
   return `#${encodeURIComponent(service)}${query && "?"}${query}`;
 }
 

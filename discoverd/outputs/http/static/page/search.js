@@ -12,7 +12,9 @@ export function requests(place) {
   return {
     overview: get("v1/overview", { limit: 0 }),
     found: get("v1/search", { search: place.search.trim(), limit: place.matches }),
-    ...(address && { history: get("v1/history", { address, since: place.span, limit: place.events }) }),
+    ...(address && {
+      history: get("v1/history", { address, since: place.span, limit: place.events }),
+    }),
   };
 }
 
@@ -21,7 +23,8 @@ function matches(place, feed, { services, more_services, keys, more_keys }) {
   const more = (rest) => andMore(rest, showMore(place, "matches"));
   return [
     services.length > 0 && card("Services", {}, servicesTable(services, feed), more(more_services)),
-    rows.length > 0 && card("Records", {}, recordsTable(rows, { withService: true }), more(more_keys)),
+    rows.length > 0 &&
+      card("Records", {}, recordsTable(rows, { withService: true }), more(more_keys)),
     !services.length && !rows.length && note("No service or record matches."),
   ];
 }
@@ -32,6 +35,11 @@ export function draw(place, { overview, found, history }) {
     pageTitle(["Search for ", text(place.search)]),
     unknown && note("Some services are unknown, so their records could not be searched."),
     loaded(found, (data) => matches(place, found, data)),
-    history && card("Events", { tools: spanChoice(place) }, loaded(history, (data) => eventsTable(data, place))),
+    history &&
+      card(
+        "Events",
+        { tools: spanChoice(place) },
+        loaded(history, (data) => eventsTable(data, place)),
+      ),
   ];
 }

@@ -3,11 +3,31 @@
 import { html, svg } from "./dom.js";
 import { get } from "./live.js";
 import {
-  andMore, badge, card, code, link, list, loaded, note, number, pageTitle, pager, table, text, versionName,
+  andMore,
+  badge,
+  card,
+  code,
+  link,
+  list,
+  loaded,
+  note,
+  number,
+  pageTitle,
+  pager,
+  showMore,
+  table,
+  text,
+  versionName,
 } from "./parts.js";
 import { asAddress, rowsOf } from "./place.js";
 import {
-  amount, consumersTable, drainsTable, eventsTable, recordsTable, spanChoice, stateBadges,
+  amount,
+  consumersTable,
+  drainsTable,
+  eventsTable,
+  recordsTable,
+  spanChoice,
+  stateBadges,
 } from "./tables.js";
 import { chart, colours } from "./timeline.js";
 
@@ -20,7 +40,11 @@ export function requests(place) {
     overview: get("v1/overview", { limit: 0 }),
     summary: get(`${base}/summary`),
     timeline: get(`${base}/timeline`, { since: place.span }),
-    history: get(`${base}/history`, { since: place.span, limit: place.events, address: asAddress(place.filter) }),
+    history: get(`${base}/history`, {
+      since: place.span,
+      limit: place.events,
+      address: asAddress(place.filter),
+    }),
     records: get(`${base}/explain`, { search: place.filter.trim(), ...rowsOf(place) }),
   };
 }
@@ -33,7 +57,9 @@ function heading(place, summary) {
     code(service.key ?? service.prefix ?? ""),
     service.pattern && [", found by pattern ", text(service.pattern)],
   ];
-  const jumps = ["Records", "Events", "Consumers"].map((name) => html("button", { name: "jump", value: name }, name));
+  const jumps = ["Records", "Events", "Consumers"].map((name) =>
+    html("button", { name: "jump", value: name }, name),
+  );
   return pageTitle(
     text(place.service),
     html("p", {}, stateBadges(service, summary)),
@@ -76,35 +102,76 @@ function sharesCard({ service, shares, more_shares }, colourOf) {
     { title: "Traffic", kind: "number", cell: (share) => percent(share.percent) },
     { title: "", kind: "graphic", cell: bar },
   ];
-  const none = note(service.ready === null ? "Unknown until etcd answers." : "No instance is ready.");
-  return card("Shares", {}, shares.length ? table(columns, shares, (s) => s.version) : none, andMore(more_shares));
+  const none = note(
+    service.ready === null ? "Unknown until etcd answers." : "No instance is ready.",
+  );
+  return card(
+    "Shares",
+    {},
+    shares.length ? table(columns, shares, (s) => s.version) : none,
+    andMore(more_shares),
+  );
 }
 
 function rulesCard({ canary, rules }) {
   const items = [
-    canary && [badge("canary"), " ", text(canary.version), ` is to get ${canary.percent}% of the traffic`],
+    canary && [
+      badge("canary"),
+      " ",
+      text(canary.version),
+      ` is to get ${canary.percent}% of the traffic`,
+    ],
     ...rules.map((rule) => [badge("fleet"), " ", text(rule)]),
   ].filter(Boolean);
-  return card("Rules in force", {}, items.length ? list(items, 50) : note("No canary and no fleet rule."));
+  return card(
+    "Rules in force",
+    {},
+    items.length ? list(items, 50) : note("No canary and no fleet rule."),
+  );
 }
 
 function eventsCard(place, history) {
   const address = asAddress(place.filter);
-  const tools = address && html("p", {}, "Only of ", code(address), " · ", link({ ...place, filter: "", page: 1 }, "Show all"));
-  return card("Events", { tools }, loaded(history, (data) => eventsTable(data, place)));
+  const tools =
+    address &&
+    html(
+      "p",
+      {},
+      "Only of ",
+      code(address),
+      " · ",
+      link({ ...place, filter: "", page: 1 }, "Show all"),
+    );
+  return card(
+    "Events",
+    { tools },
+    loaded(history, (data) => eventsTable(data, place)),
+  );
 }
 
 function recordsCard(place, records) {
   const total = (records.data ?? records.previous)?.matching ?? 0;
   const filter = html("input", {
-    name: "filter", type: "search", maxlength: 200, autocomplete: "off", spellcheck: "false",
-    placeholder: "Filter these records", "aria-label": "Filter these records",
+    name: "filter",
+    type: "search",
+    maxlength: 200,
+    autocomplete: "off",
+    spellcheck: "false",
+    placeholder: "Filter these records",
+    "aria-label": "Filter these records",
   });
   const rows = ({ keys }) => {
-    if (keys.length) return recordsTable(keys.map((key) => ({ ...key, service: place.service })), {});
+    if (keys.length)
+      return recordsTable(
+        keys.map((key) => ({ ...key, service: place.service })),
+        {},
+      );
     if (total) return note("No record on this page.");
     if (!place.filter.trim()) return note("etcd has no key here.");
-    return note("No record of this service matches. ", link({ search: place.filter }, "Search all services"));
+    return note(
+      "No record of this service matches. ",
+      link({ search: place.filter }, "Search all services"),
+    );
   };
   return card("Records", { tools: [filter, pager(place, total)] }, loaded(records, rows));
 }
@@ -113,23 +180,44 @@ export function draw(place, { overview, summary, timeline, history, records }) {
   const { data } = summary;
   const levels = (timeline.data ?? timeline.previous)?.levels ?? [];
   const colourOf = colours(levels);
-  const plot = loaded(timeline, (each) => chart(each, history.data, colourOf));
+  const plot = loaded(timeline, (each) =>
+    chart(each, history.data, colourOf, showMore(place, "events")),
+  );
   const past = card("Timeline", { tools: spanChoice(place) }, plot);
   if (summary.status === 404) {
     const existed = history.data?.events.length > 0 || levels.some((level) => level.ready);
     return [
       heading(place, summary),
-      card("No such service", { tone: "alarm" }, note(text(summary.error)), note(link({ search: place.service }, "Search for this name"))),
+      card(
+        "No such service",
+        { tone: "alarm" },
+        note(text(summary.error)),
+        note(link({ search: place.service }, "Search for this name")),
+      ),
       existed && [past, eventsCard(place, history)],
     ];
   }
   const problems = data?.service.problems ?? [];
   return [
     heading(place, summary),
-    problems.length > 0 && card("Needs attention", { tone: "alarm" }, list(problems.map((each) => text(each)), 20)),
+    problems.length > 0 &&
+      card(
+        "Needs attention",
+        { tone: "alarm" },
+        list(
+          problems.map((each) => text(each)),
+          20,
+        ),
+      ),
     loaded(summary, ({ service }) => counts(service)),
     past,
-    data && html("div", { class: "pair", "data-key": "pair" }, sharesCard(data, colourOf), rulesCard(data)),
+    data &&
+      html(
+        "div",
+        { class: "pair", "data-key": "pair" },
+        sharesCard(data, colourOf),
+        rulesCard(data),
+      ),
     data?.drains.length > 0 && card("Drains", {}, drainsTable(data, {})),
     recordsCard(place, records),
     eventsCard(place, history),

@@ -2,8 +2,24 @@
 
 import { html } from "./dom.js";
 import {
-  andMore, badge, byVersion, code, duration, eventName, link, liveBadge, moment, note, number, quiet,
-  showMore, some, table, text, toneOf, versionName,
+  andMore,
+  badge,
+  byVersion,
+  code,
+  duration,
+  eventName,
+  link,
+  liveBadge,
+  moment,
+  note,
+  number,
+  quiet,
+  showMore,
+  some,
+  table,
+  text,
+  toneOf,
+  versionName,
 } from "./parts.js";
 import { SPANS, href } from "./place.js";
 
@@ -33,7 +49,10 @@ export function amount(value, alarming) {
 function versions(service) {
   const names = Object.keys(service.versions);
   names.sort((a, b) => service.versions[b] - service.versions[a] || byVersion(b, a));
-  const items = names.map((name) => [versionName(name), quiet(` ×${number(service.versions[name])}`)]);
+  const items = names.map((name) => [
+    versionName(name),
+    quiet(` ×${number(service.versions[name])}`),
+  ]);
   return some(items, 3, service.more_versions);
 }
 
@@ -48,17 +67,31 @@ export function servicesTable(services, feed) {
     { title: "Versions", kind: "titled", cell: versions },
     { title: "Problems", kind: "prose", cell: (s) => s.problems.map((each) => line(text(each))) },
   ];
-  return table(services.some((s) => s.problems.length) ? columns : columns.slice(0, -1), services, (s) => s.name);
+  return table(
+    services.some((s) => s.problems.length) ? columns : columns.slice(0, -1),
+    services,
+    (s) => s.name,
+  );
 }
 
 // Each row is a key as `explain` gives it, with its service.
 export function recordsTable(rows, { withService }) {
-  const labels = (row) => Object.entries(row.labels ?? {}).map(([name, value]) => [text(name), "=", text(value)]);
-  const address = (row) => (row.service ? addressLink(row.service, row.address) : code(row.address));
+  const labels = (row) =>
+    Object.entries(row.labels ?? {}).map(([name, value]) => [text(name), "=", text(value)]);
+  const address = (row) =>
+    row.service ? addressLink(row.service, row.address) : code(row.address);
   const columns = [
-    withService && { title: "Service", kind: "name", cell: (r) => (r.service ? serviceLink(r.service) : quiet("none")) },
+    withService && {
+      title: "Service",
+      kind: "name",
+      cell: (r) => (r.service ? serviceLink(r.service) : quiet("none")),
+    },
     { title: "Address", kind: "address", cell: (r) => (r.address ? address(r) : quiet("none")) },
-    { title: "State", kind: "state", cell: (r) => [badge(r.status), r.held === true && [" ", badge("held")]] },
+    {
+      title: "State",
+      kind: "state",
+      cell: (r) => [badge(r.status), r.held === true && [" ", badge("held")]],
+    },
     { title: "Version", kind: "titled short", cell: (r) => (r.version ? text(r.version) : null) },
     { title: "Key", kind: "titled", cell: (r) => code(r.key) },
     { title: "Labels", kind: "titled", cell: (r) => some(labels(r), 12) },
@@ -69,8 +102,16 @@ export function recordsTable(rows, { withService }) {
 
 export function spanChoice(place) {
   const choice = ([span, label]) =>
-    html("a", { href: href({ ...place, span }), "aria-current": span === place.span && "true" }, label);
-  return html("nav", { class: "choice", "aria-label": "Time span" }, Object.entries(SPANS).map(choice));
+    html(
+      "a",
+      { href: href({ ...place, span }), "aria-current": span === place.span && "true" },
+      label,
+    );
+  return html(
+    "nav",
+    { class: "choice", "aria-label": "Time span" },
+    Object.entries(SPANS).map(choice),
+  );
 }
 
 export function eventsTable(history, place) {
@@ -81,8 +122,16 @@ export function eventsTable(history, place) {
     return named(event) ? addressLink(event.service, event.address) : code(event.address);
   };
   const columns = [
-    { title: "Time", kind: "time", cell: (e) => html("time", { datetime: e.time, title: e.time }, moment(new Date(e.time))) },
-    !place.service && { title: "Service", kind: "name", cell: (e) => (named(e) ? serviceLink(e.service) : quiet("many")) },
+    {
+      title: "Time",
+      kind: "time",
+      cell: (e) => html("time", { datetime: e.time, title: e.time }, moment(new Date(e.time))),
+    },
+    !place.service && {
+      title: "Service",
+      kind: "name",
+      cell: (e) => (named(e) ? serviceLink(e.service) : quiet("many")),
+    },
     { title: "Event", kind: "state", cell: (e) => badge(eventName(e.event), toneOf(e.event)) },
     { title: "Instance", kind: "address", cell: subject },
     { title: "Version", kind: "short", cell: (e) => (e.version ? text(e.version) : null) },
@@ -100,24 +149,37 @@ export function eventsTable(history, place) {
 
 export function drainsTable({ drains, more_drains }, { withService }) {
   const holders = (drain) => {
-    if (drain.laggards.length) return some(drain.laggards.map((name) => text(name)), 10);
+    if (drain.laggards.length)
+      return some(
+        drain.laggards.map((name) => text(name)),
+        10,
+      );
     return drain.reason ? text(drain.reason) : quiet("nobody");
   };
   const columns = [
     withService && { title: "Service", kind: "name", cell: (d) => serviceLink(d.service) },
     { title: "Address", kind: "address", cell: (d) => addressLink(d.service, d.address) },
     { title: "State", kind: "state", cell: (d) => badge(d.drained ? "drained" : "waiting") },
-    { title: "For", kind: "titled short", cell: (d) => (d.seconds === null ? quiet("?") : duration(d.seconds)) },
+    {
+      title: "For",
+      kind: "titled short",
+      cell: (d) => (d.seconds === null ? quiet("?") : duration(d.seconds)),
+    },
     { title: "Held up by", kind: "titled", cell: holders },
   ];
-  return [table(columns.filter(Boolean), drains, (d) => `${d.service} ${d.address}`), andMore(more_drains)];
+  return [
+    table(columns.filter(Boolean), drains, (d) => `${d.service} ${d.address}`),
+    andMore(more_drains),
+  ];
 }
 
 // The updates that xDS clients have refused, as {client, type, reason}.
 export function nacks(daemon) {
   return daemon.xds.clients.flatMap((client) =>
     XDS_TYPES.filter((type) => typeof client[type]?.nack === "string").map((type) => ({
-      client, type: type.toUpperCase(), reason: client[type].nack,
+      client,
+      type: type.toUpperCase(),
+      reason: client[type].nack,
     })),
   );
 }
@@ -126,14 +188,18 @@ function errorsOf(consumer, daemon) {
   if (!daemon) return [];
   if (consumer.kind === "hook") return [daemon.hooks[consumer.name]?.error].filter(Boolean);
   if (consumer.kind !== "xds") return [];
-  const own = nacks(daemon).filter(({ client }) => consumer.name === `${client.peer ?? "unix"} ${client.node}`);
+  const own = nacks(daemon).filter(
+    ({ client }) => consumer.name === `${client.peer ?? "unix"} ${client.node}`,
+  );
   return own.map(({ type, reason }) => `refused ${type}: ${reason}`);
 }
 
 export function consumersTable({ consumers, more_consumers }, daemon, feed) {
-  if (!consumers.length) return note("No load balancer, client or hook has read from this daemon lately.");
+  if (!consumers.length)
+    return note("No load balancer, client or hook has read from this daemon lately.");
   const detail = (consumer) => [
-    consumer.holds_up.length > 0 && line("holds up ", some(consumer.holds_up.map(code), 10, consumer.more_holds_up)),
+    consumer.holds_up.length > 0 &&
+      line("holds up ", some(consumer.holds_up.map(code), 10, consumer.more_holds_up)),
     errorsOf(consumer, daemon).map((error) => line(text(error, "bad"))),
   ];
   const state = (consumer) => {
@@ -143,7 +209,11 @@ export function consumersTable({ consumers, more_consumers }, daemon, feed) {
   const columns = [
     { title: "Consumer", kind: "name", cell: (c) => [text(c.name), " ", quiet(c.kind)] },
     { title: "State", kind: "state", cell: state },
-    { title: "Services", kind: "titled", cell: (c) => some(c.services.map(serviceLink), 5, c.more_services) },
+    {
+      title: "Services",
+      kind: "titled",
+      cell: (c) => some(c.services.map(serviceLink), 5, c.more_services),
+    },
     { title: "Detail", kind: "prose", cell: detail },
   ];
   return [table(columns, consumers, (c) => `${c.kind} ${c.name}`), andMore(more_consumers)];
