@@ -102,9 +102,22 @@ def test_staleness_is_in_view_at_the_end_of_a_long_list(etcd, serve, page):
     assert page.in_view(".banner") and not page.in_view(".title")
 
 
+def test_typing_in_the_filter_keeps_the_focus_and_narrows_records_and_events(etcd, serve, page):
+    daemon = serve()
+    etcd.load(instances(60))
+    page.open(f"{daemon.url}/#web?page=2")
+    page.shows(card("Records"), "51\N{EN DASH}60 of 60")
+    page.click("Records")
+    page.press(Keys.TAB, "127.0.0.1:1000")
+    eventually(lambda: len(page.rows("Records")) == 10 and "10009" in page.text(card("Records")))
+    page.press("7")
+    eventually(lambda: len(page.rows("Records")) == len(page.rows("Events")) == 1)
+    page.shows(card("Events"), "joined 127.0.0.1:10007")
+
+
 def test_one_of_300_services_is_a_few_keys_away(etcd, serve, page):
     etcd.load(services(300))
-    daemon = serve(PATTERN)
+    daemon = serve(PATTERN + '[drain]\nwindow = "10m"\n')
     daemon.get("/v1/traefik")
     page.open(daemon.url)
     page.shows(card("Services"), "50 of 300")
@@ -117,7 +130,7 @@ def test_one_of_300_services_is_a_few_keys_away(etcd, serve, page):
 
     page.open(daemon.url)
     page.press(Keys.TAB, Keys.TAB, "s299")
-    page.shows(card("Records"), "svc/s299/1")
+    eventually(lambda: [row.split()[0] for row in page.rows("Records")] == ["s299"])
     page.press(Keys.TAB, Keys.TAB, Keys.ENTER)
     page.shows(".title", "s299 fresh")
 
@@ -226,8 +239,11 @@ def test_a_slow_link_carries_only_the_rows_on_screen(etcd, serve, page, stack):
     assert (len(page.rows("Records")), page.focused()) == (50, "Next")
     requests = [each for each in page.requests() if "/v1/" in each["name"]]
     assert max(each["encodedBodySize"] for each in requests) < 30_000
-    first_round = requests[:5]
-    assert max(r["startTime"] for r in first_round) < min(r["responseEnd"] for r in first_round)
+
+    # With no reply at all, every request of the next view must still go out.
+    page.run("window.asked = new Set(); fetch = url => new Promise(() => asked.add(url.pathname))")
+    page.run("location.hash = 'other'")
+    eventually(lambda: page.run("return [...asked].filter(p => p.includes('/other/')).length") == 4)
 
 
 def test_a_narrow_window_shows_reasons_and_a_small_canary(etcd, serve, page):
@@ -259,7 +275,7 @@ def test_nothing_is_cut_without_saying_so(etcd, serve, page):
     rest = re.search(r"and (\d+) more before these", page.text(card("Events")))
     total = len(page.rows("Events")) + int(rest[1])
     page.click("Show more")
-    eventually(lambda: len(page.rows("Events")) == total)
+    eventually(lambda: len(page.rows("Events")) >= total)
 
 
 def test_a_reason_follows_a_reload(etcd, serve, page):

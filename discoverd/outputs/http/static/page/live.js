@@ -18,7 +18,7 @@ const since = (then) => Math.max(Date.now() - then.wall, performance.now() - the
 const remembered = new Map();
 let feeds = {};
 let changed = () => {};
-let failure = null; // "silent" or "signed-out", from the last request that ended
+let failure = null; // {kind, at}, until a request made after it succeeds
 let waitingSince = null;
 let pinging = false;
 let linkTime = 0;
@@ -28,7 +28,11 @@ let roundsOpen = 0;
 
 // Why nothing on the page can be trusted: "silent", "signed-out", or null.
 export function trouble() {
-  return failure ?? (waitingSince && since(waitingSince) > PATIENCE ? "silent" : null);
+  return failure?.kind ?? (waitingSince && since(waitingSince) > PATIENCE ? "silent" : null);
+}
+
+function fail(kind) {
+  failure = { kind, at: performance.now() };
 }
 
 // In milliseconds. The median of three, so that one hiccup does not slow the page down.
@@ -82,13 +86,16 @@ class Feed {
     const askedAt = stamp();
     try {
       const { status, body, time } = await request(this.path, asking.signal);
-      failure = status === 401 ? "signed-out" : null;
-      if (failure) return 0;
+      if (status === 401) {
+        fail("signed-out");
+        return 0;
+      }
+      if (failure?.at < askedAt.steady) failure = null;
       const [data, error] = status === 200 ? [body, null] : [null, body.error ?? `HTTP ${status}`];
       Object.assign(this, { status, data, error, askedAt, previous: null });
       return time;
     } catch {
-      if (asking.signal.reason !== "left") failure = "silent";
+      if (asking.signal.reason !== "left") fail("silent");
       return 0;
     } finally {
       clearTimeout(timer);
@@ -118,7 +125,7 @@ async function ping() {
   try {
     linkTime = (await request("healthz", AbortSignal.timeout(TIMEOUT))).time;
   } catch {
-    failure = "silent";
+    fail("silent");
   }
   pinging = false;
   changed();
