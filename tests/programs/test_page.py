@@ -270,11 +270,13 @@ def test_nothing_is_cut_without_saying_so(etcd, serve, page):
     etcd.transact(twelve)
     page.shows(card("Events"), *(f"joined 127.0.0.1:{8000 + n}" for n in range(12)))
     page.shows(card("Services"), "and 9 more")
+    page.click("web")
+    page.shows("figcaption", "6 more versions")
     etcd.transact(dict.fromkeys(instances(5) | twelve))
     page.shows(card("Events"), *(f"left 127.0.0.1:{8000 + n}" for n in range(12)))
     rest = re.search(r"and (\d+) more before these", page.text(card("Events")))
     total = len(page.rows("Events")) + int(rest[1])
-    page.click("Show more")
+    page.click("Show more", card("Events"))
     eventually(lambda: len(page.rows("Events")) >= total)
 
 

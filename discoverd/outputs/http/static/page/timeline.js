@@ -239,7 +239,7 @@ export function chart({ start: asked, end, levels: all, thinned }, history, colo
     return note("The service was unknown, or the daemon was not running, for all of this time.");
   // A young history would otherwise be a sliver at the right edge.
   const levels = all.slice(first);
-  const start = Math.min(Math.max(asked, levels[0].time), end - 1);
+  const start = Math.min(Math.max(asked, levels[0].time), end - 0.001);
   const x = (time) => Math.max(0, Math.min(100, (100 * (time - start)) / (end - start)));
   const spans = levels.map((level, index) => ({
     ...level,
