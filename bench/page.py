@@ -12,7 +12,7 @@ from tests.support.daemon import PATTERN
 from tests.support.proxy import Proxy
 from tests.support.system import until
 
-WATCHED = 30  # seconds
+WATCHED = 20  # seconds
 # Gives the milliseconds from the start of navigation until the whole view has been drawn.
 DRAWN = """
     const done = arguments[0], main = document.querySelector("main");
@@ -42,19 +42,19 @@ def page(rig):
         def write(etcd=etcd):
             etcd.put("svc/s0/0", record(0, next(_salts)))
 
-        browser.reset()
-        alone = _load(daemon, write)
         views = {"overview": "", "service view": "s0", "search": "?search=127.1.7.7"}
         for view, fragment in views.items():
             near = _opening(browser, f"{daemon.url}/#{fragment}")
             far = _opening(browser, f"http://{link.address}/#{fragment}")
-            share = max(0, _load(daemon, write) - alone)
+            watched, interval = _load(daemon, write), _interval(browser)
+            browser.reset()
+            alone = _load(daemon, write)
             yield (
                 f"The page's {view}, {shape}",
                 f"opens in {ms(near)}, or {ms(far)} over 250 ms and 2 Mbit/s; there it refreshes "
-                f"every {_interval(browser):.1f} s, for {share:.1%} of the daemon's core",
+                f"every {interval:.1f} s, and the daemon uses {watched:.1%} of a core, "
+                f"against {alone:.1%} with the page closed",
             )
-        browser.reset()
         daemon.stop()
         etcd.kill()
 
