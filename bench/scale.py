@@ -9,8 +9,8 @@ from aetcd import rpc
 
 from bench.footprint import start_up
 from bench.latency import await_idle
-from bench.rig import CORES, LOAD_CORE, RUNS, cpu, fill, megabytes, ms, record, timed
-from bench.wide import after_change, download, pinging
+from bench.rig import CORES, LOAD_CORE, RUNS, cpu, fill, megabytes, ms, record, timed, typical
+from bench.wide import download, pinging
 from discoverd.outputs.xds.resources import EDS
 from tests.support.ads import Ads
 from tests.support.daemon import PATTERN
@@ -42,8 +42,7 @@ def pattern(rig):
     yield "... memory", f"{megabytes(daemon.child.pid):.0f} MB"
     with pinging(daemon) as times:
         for path in ("/status", "/metrics", "/v1/overview", "/v1/search?search=127.1.9.9"):
-            work = partial(download, daemon, path)
-            yield f"... `{path.partition('?')[0]}`", after_change(etcd, daemon, "s0000", work)
+            yield f"... `{path.partition('?')[0]}`", ms(typical(partial(_fetch, daemon, path), 5))
     yield "... longest wait of a small poll meanwhile", ms(max(times))
     waiting = daemon.events("new")
     work = "... first write of a new service to its SSE event"
@@ -129,7 +128,7 @@ def history(rig):
     }
     with pinging(daemon) as times:
         for work, path in paths.items():
-            yield f"... {work}", ms(median(timed(partial(_fetch, daemon, path)) for _ in range(5)))
+            yield f"... {work}", ms(typical(partial(_fetch, daemon, path), 5))
     yield "... longest wait of a small poll meanwhile", ms(max(times))
     command = partial(cli, "history", "s1", "--url", daemon.url, check=True)
     yield "... `discoverd history` of a service with 10,000", ms(timed(command))

@@ -295,7 +295,7 @@ class Catalog:
             listener()
 
     def _check_ready(self) -> None:
-        if not (self.ready or self._awaited or self._configuring or self.unnamed):
+        if not (self.ready or self._awaited or self._configuring or self._naming or self.unnamed):
             parts: list[Service | Pattern] = [
                 *self.roster.patterns.values(),
                 *self.services.values(),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from discoverd.catalog.freshness import Saved
 from discoverd.catalog.pattern import Pattern
@@ -166,7 +167,7 @@ class Roster:
         service = self.add(name, settings, origin=(pattern, segment))
         update = yield from service.replace(first_list, 0, announce=unseen_since != -math.inf)
         service.follow(pattern)
-        self._tell(update._replace(unseen_since=unseen_since))
+        self._tell(replace(update, unseen_since=unseen_since))
 
     def forget_idle(self) -> None:
         for service in [each for each in self.origins if self.idle_for(each) > FORGET_AFTER]:

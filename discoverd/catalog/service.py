@@ -6,6 +6,7 @@ from collections.abc import Set as AbstractSet
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from discoverd.catalog.counter import VersionCounter
@@ -48,7 +49,7 @@ class Cause(Enum):
     FRESHNESS = auto()
 
 
-class Update(NamedTuple):
+class Update(Struct):
     """What one step did."""
 
     service: "Service"
@@ -145,7 +146,7 @@ class Service:
     def add_view(self, filter_: Filter, charge: Charge) -> View:
         view = self.narrowed.add(self.whole, self.table, filter_, charge)
         stored = self.synced_revision if filter_.record else 0
-        view.publish(max(self.whole.revision, stored), self.version)
+        view.publish(view.current_digest(), max(self.whole.revision, stored), self.version)
         return view
 
     @property
@@ -222,7 +223,8 @@ class Service:
             changes = relist.written | dict.fromkeys(relist.vanished)
             update = self._apply(changes, snapshot.revision, lost)
         cause = Cause.RESTORED if restored else update.cause
-        return update._replace(
+        return replace(
+            update,
             cause=cause,
             views={**flip.views, **update.views},
             unseen_since=-math.inf if proved_at is None else proved_at,
@@ -257,7 +259,7 @@ class Service:
         # A restore ends leases too, and their owners may not have reached etcd since. Whatever has
         # registered since then is newer, though its revision be lower.
         lost = [replace(r, created=0) for key in rewound if (r := table.records[key]).lease]
-        return self._apply(dict.fromkeys(over), self.synced_revision, lost)._replace(released=over)
+        return replace(self._apply(dict.fromkeys(over), self.synced_revision, lost), released=over)
 
     @property
     def has_stand_in(self) -> bool:
@@ -273,7 +275,7 @@ class Service:
             return Update(self, Cause.FRESHNESS, {})
         self.freshness = self.freshness.stood_in(Source.SAVED if saved else Source.FALLBACK)
         self._saved = None
-        return self._install(draft, saved.revision if saved else 0)._replace(cause=Cause.STOOD_IN)
+        return replace(self._install(draft, saved.revision if saved else 0), cause=Cause.STOOD_IN)
 
     # Settings
 
@@ -377,14 +379,15 @@ class Service:
     def _publish(
         self, keys: dict[View, set[bytes] | None], moves: list[Move], revision: int
     ) -> dict[View, set[bytes] | None]:
-        changed = {view: k for view, k in keys.items() if view.digest != view.current_digest()}
+        digests = {view: view.current_digest() for view in keys}
+        changed = {view: keys[view] for view, digest in digests.items() if view.digest != digest}
         version = self._versions.next() if changed else 0
         if self.whole in changed:
             self.version = version
             self.departures.note(moves, version, was_known=bool(self.whole.digest))
         # A falling revision is a restore, after which the old number means nothing.
         republish = self.whole in changed or revision < self.synced_revision
-        for view in self.views if republish else changed:
-            view.publish(revision, version)
+        for view in digests if republish else changed:
+            view.publish(digests[view], revision, version)
         self.synced_revision = revision
         return changed

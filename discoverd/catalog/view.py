@@ -111,8 +111,8 @@ class View:
             return xxh3_128_hexdigest(content.encode())
         return self.members.digest
 
-    def publish(self, revision: int, version: int) -> None:
-        if (digest := self.current_digest()) != self.digest:
+    def publish(self, digest: str, revision: int, version: int) -> None:
+        if digest != self.digest:
             self.digest, self.changed_at = digest, version
             self.changes.note(version)
         self.revision = revision
