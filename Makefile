@@ -48,8 +48,8 @@ chaos: .venv/.dev etcd
 soak: .venv/.dev etcd
 	.venv/bin/python -m tests.stress.soak $(ARGS)
 
-bench: .venv/.dev etcd bytecode
-	scripts/tools consul coredns nginx wrk h2load dnsperf
+bench: .venv/.programs etcd bytecode
+	scripts/tools consul coredns nginx wrk h2load dnsperf curl haproxy traefik prometheus chromedriver
 	.venv/bin/python -m bench $(ARGS)
 
 containers: .venv/.programs

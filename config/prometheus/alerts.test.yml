@@ -143,8 +143,7 @@ tests:
   - name: a NACK
     interval: 1m
     input_series:
-      - {series: 'discoverd_xds_nacks_total{instance="a"}', values: 0x20 1x20}
-      - {series: 'process_start_time_seconds{instance="a"}', values: 0x41}
+      - {series: 'discoverd_xds_refusing_clients{instance="a"}', values: 0x20 1x10 0x10}
     alert_rule_test:
       - {alertname: DiscoverdXdsUpdateRefused, eval_time: 20m, exp_alerts: []}
       - alertname: DiscoverdXdsUpdateRefused
@@ -154,20 +153,6 @@ tests:
             exp_annotations:
               summary: "an xDS client has refused an update and may be using old addresses; /status has its reason"
       - {alertname: DiscoverdXdsUpdateRefused, eval_time: 40m, exp_alerts: []}
-
-  - name: a NACK before the first scrape
-    interval: 1m
-    input_series:
-      - {series: 'discoverd_xds_nacks_total{instance="a"}', values: 1x20}
-      - {series: 'process_start_time_seconds{instance="a"}', values: 0x20}
-    alert_rule_test:
-      - alertname: DiscoverdXdsUpdateRefused
-        eval_time: 1m
-        exp_alerts:
-          - exp_labels: {instance: a}
-            exp_annotations:
-              summary: "an xDS client has refused an update and may be using old addresses; /status has its reason"
-      - {alertname: DiscoverdXdsUpdateRefused, eval_time: 20m, exp_alerts: []}
 
   - name: a refused reload
     interval: 1m

@@ -41,11 +41,8 @@ groups:
         for: 1m
         annotations:
           summary: "hook {{ $labels.hook }} is failing; /status has its output"
-      # The second half catches a refusal that came before the first scrape of a new process.
       - alert: DiscoverdXdsUpdateRefused
-        expr: >-
-          increase(discoverd_xds_nacks_total[15m]) > 0
-          or (discoverd_xds_nacks_total > 0 and time() - process_start_time_seconds < 900)
+        expr: discoverd_xds_refusing_clients > 0
         annotations:
           summary: "an xDS client has refused an update and may be using old addresses; /status has its reason"
       - alert: DiscoverdReloadRefused

@@ -217,11 +217,20 @@ class Catalog:
         self._expired_through = now
         self.views.drop_idle(now)
         self.roster.drop_unexpected()
+        if not self._holding:
+            self._claims.drop()
         for service in [s for s in self._alone if since < s.freshness.fresh_until <= now]:
             self._tell(service.flip())
         for pattern in self.roster.patterns.values():
             if since < pattern.freshness.fresh_until <= now:
                 self._flip_followers(pattern)
+
+    @property
+    def has_chores(self) -> bool:
+        """Whether `release_held`, `sweep` or `stand_in` may have something to do."""
+        patterns = self.roster.patterns.values()
+        waiting = self._awaited or any(each.freshness.awaited for each in patterns)
+        return bool(waiting or self._holding) or self.clock.now() >= self._swept_at + SWEEP_INTERVAL
 
     def held_addresses(self) -> dict[str, View]:
         """Those that stay only while they accept connections, each with a view that has it."""
@@ -238,8 +247,6 @@ class Catalog:
                 self._tell(update)
             if service.lost_leases.idle and not service.table.held:
                 self._holding.remove(service)
-        if not self._holding:
-            self._claims.drop()
 
     def stand_in(self) -> Steps:
         """Serve saved state or fallback addresses for the services that etcd leaves unanswered."""

@@ -14,6 +14,7 @@ from discoverd.delivery.pollers import MAX_RECENT, Poll, Pollers
 from discoverd.delivery.subscription import Fanout, Kind, Subscription
 from discoverd.errors import TooMany
 from discoverd.routing.router import Router
+from discoverd.util.tasks import until_beat
 from discoverd.v1.methods import OWN_AGENT
 
 TICK = 0.5
@@ -98,7 +99,7 @@ class Consumers:
     async def run(self) -> None:
         for tick in count():
             self._ticked_at = self._now()
-            await asyncio.sleep(TICK)
+            await asyncio.sleep(until_beat(TICK))
             if not self.paused and tick % 10 == 0:
                 self._forget()
 

@@ -27,9 +27,10 @@ class Diverged(EtcdError):
     """The follower's content differs from etcd's. A new list repairs it."""
 
 
-async def audit_silence(follower: Follower, passed_on: Wait, since: int) -> bool:
-    """Try to prove that nothing was written after a proved revision, at no cost in values."""
+async def audit_silence(follower: Follower, passed_on: Wait) -> bool:
+    """Try to prove that nothing was written since the last proof, at no cost in values."""
     connection, keys, asked_at = follower.connection, follower.key_range, follower.clock.now()
+    since = follower.proved_revision
     if follower.changed_at > since or not follower.progress.available:
         return False
     # The count also shows a delete that a compaction hid, as it can before 3.4.36 and 3.5.18.

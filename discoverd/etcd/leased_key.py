@@ -10,6 +10,7 @@ from functools import partial
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
+import grpc
 import structlog
 from aetcd import rpc
 
@@ -99,7 +100,7 @@ class LeasedKey:
                     return await tasks.apart(work(connection))
                 except (Denied, LeaseLost, NoSpace):
                     raise
-                except Exception:  # also gRPC's own, on a channel that has been closed
+                except (Error, grpc.aio.BaseError):  # gRPC's own is for a closed channel
                     pass
             await asyncio.sleep(backoff.next())
 

@@ -141,11 +141,8 @@ class Prover:
             await asyncio.sleep(due - self._clock.now())
             queued = monotonic()
             async with self._audits:
-                batcher, since = (
-                    self._batcher if self._batches(follower) else None,
-                    follower.proved_revision,
-                )
-                if not batcher and await audit_silence(follower, passed_on, since):
+                batcher = self._batcher if self._batches(follower) else None
+                if not batcher and await audit_silence(follower, passed_on):
                     spare = min(usual, SLOW)  # the next one may have to be followed by the other
                 else:
                     started = monotonic()
@@ -155,11 +152,8 @@ class Prover:
             self._emit(Proof([*follower.inner], follower.proved_revision, follower.proved_at))
 
     async def _audit_all(self, follower: Follower, passed_on: Wait) -> None:
-        compared = follower.proved_revision
+        """It takes nobody's word, so it loads the values even where the other audit need not."""
         while True:
             await asyncio.sleep(tasks.jittered(self._config.full_audit_interval))
-            if not await audit_silence(follower, passed_on, compared):
-                before = follower.cursor
-                with suppress(Compacted):
-                    await audit_every_key(follower, passed_on)
-                    compared = before
+            with suppress(Compacted):
+                await audit_every_key(follower, passed_on)

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from discoverd.etcd.connection import Connection
+from discoverd.fleet.layout import FORGET_AFTER
 from discoverd.model import Snapshot
 from discoverd.util.clock import Clock
 
@@ -43,8 +44,9 @@ class Continuity:
         self.doubt = asyncio.Event()  # set while a check is owed
         self._marks = saved if saved and saved.entry == entry else Marks(entry)
         self._clock, self._save = clock, save
-        self._saved = replace(self._marks)
-        self._rewound_at = clock.awake() - max(0, clock.unix() - self._marks.rewound)
+        self._saved, self._saving = replace(self._marks), asyncio.Lock()
+        ago = max(0, clock.unix() - self._marks.rewound)
+        self._rewound_at = clock.awake() - ago if ago < FORGET_AFTER else -math.inf
         self._reached_at = -math.inf  # when the revision was noted
         self._lists = 0
 
@@ -100,9 +102,10 @@ class Continuity:
 
     async def save(self) -> None:
         """The revision moves all the time, so it is saved only along with the rest."""
-        if replace(self._marks, revision=self._saved.revision) != self._saved:
-            self._saved = replace(self._marks)
-            await self._save(self._saved)
+        async with self._saving:
+            if replace(self._marks, revision=self._saved.revision) != self._saved:
+                self._saved = replace(self._marks)
+                await self._save(self._saved)
 
     def _saw(self, cluster: int, revision: int, asked_at: float) -> None:
         marks = self._marks

@@ -109,7 +109,7 @@ class Member:
         running: dict[Record, asyncio.Task[None]] = {}
         saved: tuple[object, float] = None, 0.0
         while True:
-            await tasks.wait_for_event(self.gate.changed, 1)  # rules also run out
+            await tasks.wait_for_event(self.gate.changed, tasks.until_beat(1))  # rules run out
             asks, unix = list(self.orders.asks.values()), self._clock.unix()
             # First, since a rule that is kept is no news after a restart.
             await self._continuity.save()

@@ -32,6 +32,12 @@ class Overview:
         self._asked_at = self._ended_at = -math.inf
 
     async def get(self) -> Fleet:
+        await asyncio.shield(self._refresh())  # also for a client that hangs up
+        if isinstance(self._last, str):
+            raise Unavailable(f"cannot read the fleet from etcd: {self._last}")
+        return replace(self._last, age_seconds=round(self._clock.now() - self._asked_at, 3))
+
+    async def _refresh(self) -> None:
         async with self._turn:
             if (now := self._clock.now()) > self._ended_at + REUSE:
                 try:
@@ -41,9 +47,6 @@ class Overview:
                 except Error as error:
                     self._last = str(error)
                 self._asked_at, self._ended_at = now, self._clock.now()
-        if isinstance(self._last, str):
-            raise Unavailable(f"cannot read the fleet from etcd: {self._last}")
-        return replace(self._last, age_seconds=round(self._clock.now() - self._asked_at, 3))
 
     async def _read(self) -> Fleet:
         layout, unix = self._layout, self._clock.unix()

@@ -14,7 +14,7 @@ from discoverd.config.rules import Rule
 from discoverd.config.schema import Config
 from discoverd.ingest.pacer import Pacer
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
-from discoverd.util.tasks import race, wait_for_event
+from discoverd.util.tasks import race, until_beat, wait_for_event
 from discoverd.util.turns import finish
 
 TICK = 0.25
@@ -28,7 +28,7 @@ class Writer:
         self._time = catalog.clock.awake
         self._expecting_until = 0.0
         self._rules: list[Rule] | None = None
-        self._releasable = asyncio.Event()
+        self._chores = asyncio.Event()
         self._pacer = Pacer(catalog.apply, self._time, catalog.stopwatch)
         # Work that spans turns of the loop takes this, so that no two steps interleave.
         self._writing = asyncio.Lock()
@@ -76,7 +76,7 @@ class Writer:
 
     def unreachable(self, address: str) -> None:
         self._catalog.unreachable(address)
-        self._releasable.set()
+        self._chores.set()
 
     def empty_ranges(self) -> set[KeyRange]:
         return self._catalog.hints.unexplained()
@@ -98,12 +98,14 @@ class Writer:
 
     async def _expire(self) -> None:
         while True:
-            await asyncio.sleep(TICK)
+            await asyncio.sleep(until_beat(TICK))
             self._catalog.expire()
+            if self._catalog.has_chores:
+                self._chores.set()
 
     async def _fill_in(self) -> None:
         while True:
-            await wait_for_event(self._releasable, TICK)
+            await wait_for_event(self._chores, None)
             async with self._writing:
                 self._pacer.flush()
                 self._catalog.release_held()

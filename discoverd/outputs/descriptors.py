@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import structlog
 
+from discoverd.util.tasks import until_beat
+
 WANTED = 65536  # the usual soft limit of 1,024 would be reached long before `limits.watchers`
 RESERVE = 128  # for etcd, files, hooks and the next few clients
 SPARED = 16  # the newest idle connections of a listener may be about to ask
@@ -41,7 +43,7 @@ class Descriptors:
     async def run(self) -> None:
         """gRPC accepts its connections out of sight, so look now and then too."""
         while True:
-            await asyncio.sleep(CHECK_INTERVAL)
+            await asyncio.sleep(until_beat(CHECK_INTERVAL))
             lowest = self._limit
             with suppress(OSError):
                 os.close(lowest := os.open(os.devnull, os.O_RDONLY))

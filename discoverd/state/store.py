@@ -48,7 +48,7 @@ class Store:
             body = msgspec.msgpack.encode(value)
             file.writelines([_header(body), body])
 
-        await self.replace(name, fill)
+        await asyncio.shield(self.replace(name, fill))  # a caller that gives up still counts on it
 
     def read(self, name: str, parse: Callable[[bytes, bytes], T]) -> T | None:
         """`parse` gets the first line and the rest, and raises ValueError if they are no good."""
@@ -94,7 +94,7 @@ class Store:
             await self.in_order(delete)
 
     async def in_order(self, work: Callable[[], T]) -> T:
-        """Run work off the event loop, after all earlier work, even if its callers gave up."""
+        """Run work off the event loop, after all earlier work."""
         return await asyncio.wrap_future(self._writer.submit(work))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,6 +15,7 @@ from discoverd.errors import Unavailable
 T = TypeVar("T")
 
 MAX_OVERLAP = 8  # attempts of `hedged`
+_PHASE = random.random()  # so that the daemons of one host do not all wake together
 
 
 class Supervisor:
@@ -123,3 +125,8 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
 def jittered(seconds: float) -> float:
     """Up to a sixth less, so that daemons drift apart and stated periods still hold."""
     return seconds * random.uniform(5 / 6, 1)
+
+
+def until_beat(period: float) -> float:
+    """The time to wait, for periodic work. Timers that end together wake the process only once."""
+    return period - (time.monotonic() + _PHASE + 0.005) % period + 0.005

@@ -172,6 +172,7 @@ class XdsStatus(Struct):
     available: bool
     error: str | None
     connected: int
+    refusing: Annotated[int, Meta(description="Those that refused their last update.")]
     nacks: int
     clients: list[XdsClient]
 

@@ -16,7 +16,7 @@ def test_the_overview_puts_the_worst_first(etcd, serve):
     overview = daemon.get("/v1/overview?limit=3").json
     assert [(each["name"], each["problems"]) for each in overview["services"]] == [
         ("d", ["No instance is ready"]),
-        ("c", ["1 record(s) are rejected"]),
+        ("c", ["Rejected records: 1"]),
         ("a", []),
     ]
     assert overview["totals"] == {"services": 4, "stale": 0, "unknown": 0, "troubled": 2}
@@ -76,14 +76,15 @@ def test_a_search_finds_an_address_anywhere_but_no_secret(etcd, serve):
             "api/good/2": session(B),
         }
     )
-    daemon = serve(WEB + '[patterns.api]\nprefix = "api/{service}/"')
+    daemon = serve(WEB + '[patterns.api]\nprefix = "api/{service}/"\n' + PATTERN)
     found = daemon.get(f"/v1/search?search={A}").json["keys"]
     assert {(each["service"], each["key"]["key"], each["key"]["status"]) for each in found} == {
         ("web", "svc/web/bad", "rejected"),
         ("web", "svc/webhook/1", "ignored"),
+        ("webhook", "svc/webhook/1", "ready"),
         ("good", "api/good/1", "ready"),
         (None, "api/no name/1", "ignored"),
     }
-    assert daemon.get(f"/v1/search?search={A}&limit=1").json["more_keys"] == 3
+    assert daemon.get(f"/v1/search?search={A}&limit=1").json["more_keys"] == 4
     assert daemon.get("/v1/search?search=hunter").json["keys"] == []
     assert daemon.get("/v1/search?search=GOO").json["services"][0]["name"] == "good"

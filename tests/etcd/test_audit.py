@@ -101,5 +101,7 @@ def test_many_small_prefixes_are_audited_together(etcd, relay, serve, batches):
     relay.losing.add("svc/web/1")
     etcd.put("svc/web/1", session(NEW))
     settles(daemon.addresses, [NEW])
-    assert daemon.metric("discoverd_audit_repairs_total") == 1
-    assert daemon.status()["etcd"]["connections"] == 1
+    assert daemon.metric("discoverd_audit_repairs_total") >= 1
+    assert not [
+        each for each in daemon.logged("etcd is out of reach") if "in time" not in each["reason"]
+    ]

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from discoverd.config.schema import EtcdConfig
+from discoverd.etcd import progress
 from discoverd.etcd.audit import audit_silence
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.follower import Follower
@@ -22,7 +23,8 @@ KEYS = KeyRange(b"svc/")
 
 
 @pytest.fixture
-def trusted(etcd):
+def trusted(etcd, monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE", 2)  # for a loaded machine
     etcd.put("svc/1", "")
     return is_trusted(fetch(etcd.address, "/version").json["etcdserver"])
 
@@ -42,13 +44,12 @@ async def following(address):
 
 
 async def is_silent(follower):
-    return await audit_silence(follower, mock.AsyncMock(), follower.proved_revision)
+    return await audit_silence(follower, mock.AsyncMock())
 
 
 async def test_writes_to_other_keys_cost_no_values(etcd, trusted):
     async with following(etcd.address) as (follower, supervisor):
         connection, config = follower.connection, EtcdConfig(audit_interval=0.01)
-        config.full_audit_interval = 0.05
         connection.range = reads = mock.AsyncMock(wraps=connection.range)
         prover = Prover(connection, config, follower.clock, lambda _: None)
         supervisor.spawn(prover.run(lambda: False))

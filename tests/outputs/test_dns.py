@@ -8,7 +8,7 @@ import dns.query
 import pytest
 from dns import rcode
 
-from tests.support.daemon import WEB
+from tests.support.daemon import PATTERN, WEB
 from tests.support.etcd import session
 from tests.support.system import RIGGED, free_port, settles
 
@@ -177,3 +177,12 @@ def test_malformed_packets_are_dropped_or_get_formerr(serve_dns, ask, port):
             client.send(packet)
             dns.message.from_wire(client.recv(512))
     assert ask(SRV, "SRV").rcode() == rcode.NOERROR
+
+
+@pytest.mark.parametrize("label", ["user-api", "7f000009-80"])
+def test_a_new_service_below_another_is_no_longer_denied(etcd, serve_dns, ask, label):
+    etcd.put("svc/rpc/1", session("127.0.0.1:80"))
+    daemon = serve_dns(PATTERN)
+    assert ask(f"{label}.rpc.discoverd.").rcode() == rcode.NXDOMAIN
+    daemon.synced(etcd.put(f"svc/{label}.rpc/1", session("127.0.0.2:80")))
+    assert data(ask(f"{label}.rpc.discoverd.")) == ["127.0.0.2"]

@@ -4,6 +4,8 @@ import asyncio
 import errno
 import os
 import random
+import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -200,3 +202,14 @@ def test_the_sample_of_format_2_opens():
 
 def test_a_reader_of_format_1_refuses_format_2():
     assert Store(ROOT / "tests/data/state-2").load("records", State) is None
+
+
+async def test_a_save_that_waits_for_a_busy_disk_outlasts_its_caller(tmp_path):
+    store, free = Store(tmp_path), threading.Event()
+    busy = asyncio.create_task(store.in_order(free.wait))
+    with suppress(TimeoutError):
+        await asyncio.wait_for(store.save("rules", "kept"), 0.01)
+    free.set()
+    await busy
+    await store.in_order(list)
+    assert store.load("rules", str) == "kept"

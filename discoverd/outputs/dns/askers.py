@@ -8,6 +8,7 @@ from typing import Any
 from discoverd.catalog.view import View
 from discoverd.delivery.pollers import Pollers
 from discoverd.outputs.dns.wire import TTL
+from discoverd.util.tasks import until_beat
 
 # A cache passes on its old answer for a TTL, and HAProxy acts on a new one as late.
 SETTLE = TTL + 0.5
@@ -35,7 +36,7 @@ class Askers:
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(until_beat(0.5))
             for view in self._groups:
                 self._report(view)
 

@@ -38,6 +38,7 @@ class _Server:
         self._supervisor, self._descriptors = context.supervisor, context.descriptors
         self._busy = 0
         self._connections: dict[asyncio.WriteTransport, None] = {}  # the longest idle first
+        self._roster = context.catalog.roster
         self._zone = Zone(context)
         self.askers = Askers(context.consumers.pollers)
         self._cache = ReplyCache(self.askers)
@@ -94,13 +95,11 @@ class _Server:
         self._connections.pop(writer.transport, None)
 
     async def _reply(self, packet: bytes, peer: Any, tcp: bool) -> bytes | None:
-        if reply := self._cache.reply(packet, peer, tcp):
-            return reply
         # Answering an answer could start a loop between two servers.
         if len(packet) < HEADER or int.from_bytes(packet[2:4]) & flags.QR.value:
             return None
         try:
-            return await self._answer(packet, peer, tcp)
+            return self._cache.reply(packet, peer, tcp) or await self._answer(packet, peer, tcp)
         except Unreadable as error:
             return bare_reply(packet, error.code)
         except Exception:  # anyone can send a packet, so none may end the daemon
@@ -135,6 +134,9 @@ class _Server:
         if update.cause in (Cause.ADDED, Cause.REMOVED):
             self._zone.came_or_went(update.service.name)
             self._cache.drop(None)
+            parent = self._roster.folded.get(update.service.name.lower().partition(".")[2])
+            if parent:  # the name may have been taken for one of its SRV targets
+                self._cache.drop(parent.whole)
         if update.service.whole in update.views:
             self._cache.drop(update.service.whole)
             self._left_out.pop(update.service.whole, None)

@@ -123,7 +123,7 @@ def _readings(text: str) -> Iterator[tuple[str, str]]:
     label, _, rest = text.partition(".")
     if label.startswith("_") and rest.startswith("_tcp."):
         yield "_", rest[5:]
-    if "-" in label:
+    if "-" in label and _target_address(label):
         yield label, rest
 
 

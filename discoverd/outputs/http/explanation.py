@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 import msgspec
 from aiohttp import web
@@ -111,4 +112,11 @@ def _matching_keys(catalog: Catalog, text: str) -> Iterator[tuple[str | None, li
             skip = Skip(Kind.IGNORED, f"pattern {pattern.name!r}: {why}")
             for record in list(records.values()):
                 row = skipped_row(record.key, skip)
-                yield None, [row] if matches(row, record, text) else []
+                is_hit = matches(row, record, text) and not _is_served(catalog, record.key)
+                yield None, [row] if is_hit else []
+
+
+def _is_served(catalog: Catalog, key: bytes) -> bool:
+    """A configured service has taken the pattern's place."""
+    configured = chain.from_iterable(catalog.roster.by_range.values())
+    return any(key in service.table.records for service in configured)

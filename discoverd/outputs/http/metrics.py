@@ -46,6 +46,7 @@ def _of_daemon(context: Context) -> Iterator[bytes]:
         ("watchers", "Streams, long polls and hooks", context.consumers.waiting),
         ("tasks", "Tasks on the event loop", len(asyncio.all_tasks())),
         ("xds_clients", "Connected xDS clients", xds.connected),
+        ("xds_refusing_clients", "Those that refused their last update", xds.refusing),
         ("xds_nacks_total", "Updates that xDS clients refused", xds.nacks),
         ("state_save_failing", "Whether the last save failed", bool(state.error)),
         ("history_failing", "Whether events cannot be saved", bool(state.history_error)),

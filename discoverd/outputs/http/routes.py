@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from time import monotonic
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -178,6 +179,17 @@ def route(context: Context, url: URL) -> Handler:
     answer, parameters = _SERVED[pattern].answer, _SERVED[pattern].parameters
     arguments = (context, *names, query.parse(url, parameters))
     handler: Handler = (
-        answer(*arguments) if isinstance(answer, type) else partial(answer, *arguments)
+        answer(*arguments)
+        if isinstance(answer, type)
+        else partial(_timed, partial(answer, *arguments))
     )
     return handler
+
+
+async def _timed(handler: Handler, request: web.BaseRequest) -> web.StreamResponse:
+    """The status page asks less often for what takes long."""
+    started = monotonic()
+    response = await handler(request)
+    if not response.prepared:
+        response.headers["Server-Timing"] = f"total;dur={(monotonic() - started) * 1000:.1f}"
+    return response

@@ -113,8 +113,8 @@ def _worded(trouble: str, service: Service, hint: str | None) -> str:
         "unknown": f"It is unknown: {why}",
         "empty": "No instance is ready" + (f": {hint}" if hint else ""),
         "stale": f"It is stale: {why}",
-        "held": f"{len(service.table.held)} instance(s) are held, though etcd no longer has them",
-        "rejected": f"{service.table.counts.keys['rejected']} record(s) are rejected",
+        "held": f"Held instances, which etcd no longer has: {len(service.table.held)}",
+        "rejected": f"Rejected records: {service.table.counts.keys['rejected']}",
     }[trouble]
 
 

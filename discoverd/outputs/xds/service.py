@@ -42,6 +42,7 @@ class _Ads:
             available=self._available,
             error=None if self._available else MISSING,
             connected=len(self._streams),
+            refusing=sum(stream.is_refusing for stream in self._streams),
             nacks=self._past_nacks + sum(stream.nacks for stream in self._streams),
             clients=[stream.status() for stream in islice(self._streams, 200)],
         )

@@ -42,6 +42,10 @@ class Stream:
     def nacks(self) -> int:
         return sum(state.nacks for state in self._types.values())
 
+    @property
+    def is_refusing(self) -> bool:
+        return any(state.nack is not None for state in self._types.values())
+
     def status(self) -> XdsClient:
         names = {LDS: "lds", CDS: "cds", EDS: "eds"}
         types = {names[url]: each.status() for url, each in self._types.items() if each.requested}

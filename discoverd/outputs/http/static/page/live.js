@@ -1,7 +1,7 @@
 // Asks the daemon for what is on screen, again and again, and knows how far to trust the replies.
 //
 // A feed is one URL with its last reply. A round asks all of a view's feeds at once. Between
-// rounds, a ping shows whether the daemon still answers, and how much of a round is just the link.
+// rounds, a ping shows whether the daemon still answers.
 
 const TICK = 1000;
 const DAEMON_SHARE = 0.05; // of its time, for one open page
@@ -21,7 +21,6 @@ let changed = () => {};
 let failure = null; // {kind, at}, until a request made after it succeeds
 let waitingSince = null;
 let pinging = false;
-let linkTime = 0;
 let roundTimes = [];
 let lastRound = null;
 let roundsOpen = 0;
@@ -38,22 +37,18 @@ function fail(kind) {
 // In milliseconds. The median of three, so that one hiccup does not slow the page down.
 export function restTime() {
   const typical = roundTimes.toSorted((a, b) => a - b)[1];
-  return Math.min(LONGEST_REST, Math.max(0, typical - linkTime) / DAEMON_SHARE);
+  return Math.min(LONGEST_REST, typical / DAEMON_SHARE);
 }
 
 async function request(path, signal) {
   waitingSince ??= stamp();
-  const started = performance.now();
   // From the origin, because fetch refuses a page URL that holds credentials.
   const url = new URL(path, location.origin + location.pathname);
   const reply = await fetch(url, { signal, cache: "no-store" });
   waitingSince = null;
-  const elapsed = performance.now() - started;
   // Anything but JSON is from a proxy in front of the daemon.
   const body = reply.status === 401 ? null : await reply.json();
-  // The browser's own record leaves out the time in which the page was busy drawing.
-  const timing = performance.getEntriesByName(url.href).at(-1);
-  const time = timing?.startTime >= started ? timing.responseStart - timing.requestStart : elapsed;
+  const time = Number(reply.headers.get("Server-Timing")?.match(/dur=([\d.]+)/)?.[1] ?? 0);
   return { status: reply.status, body, time };
 }
 
@@ -78,7 +73,7 @@ class Feed {
     return this.askedAt !== null && !trouble() && this.age < SHELF_LIFE + this.every;
   }
 
-  // Gives the time that the daemon took to start answering.
+  // Gives the time that the daemon took.
   async ask() {
     if (this.#asking || (this.askedAt && this.age < this.every)) return 0;
     const asking = (this.#asking = new AbortController());
@@ -123,7 +118,7 @@ async function round() {
 async function ping() {
   pinging = true;
   try {
-    linkTime = (await request("healthz", AbortSignal.timeout(TIMEOUT))).time;
+    await request("healthz", AbortSignal.timeout(TIMEOUT));
   } catch {
     fail("silent");
   }
@@ -161,7 +156,6 @@ export function follow(requests, sameView) {
 export function start(onChange) {
   changed = onChange;
   setInterval(tick, TICK);
-  performance.onresourcetimingbufferfull = () => performance.clearResourceTimings();
   document.addEventListener("visibilitychange", tick);
 }
 
