@@ -10,8 +10,7 @@ from bench.sidecars import Sidecars, memory, used
 from tests.support.etcd import Cluster, GrpcProxy
 from tests.support.system import cli, until
 
-# Each takes about 70 MB. With 100 to a core, they starve one another when they reconnect.
-DAEMONS = int(os.environ.get("DAEMONS", min(200, 50 * len(CORES))))
+DAEMONS = int(os.environ.get("DAEMONS", 200))  # each takes about 70 MB
 SCALED = 1000, 10_000
 SECONDS = 15  # two rounds of audits
 
@@ -30,7 +29,7 @@ def receipt(rig):
         start = median(timed(lambda: cli("fleet", "status")) for _ in range(5))
     yield (
         "`fleet disable` to a receipt from 50 sidecars with streaming consumers",
-        f"{ms(took)}; target {ms(3 * bare + 0.25)}, from {ms(bare)} for 50 bare writes",
+        f"{ms(took)}; 50 bare etcd writes take {ms(bare)}",
     )
     yield (
         "... of which",

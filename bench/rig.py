@@ -91,9 +91,11 @@ def fill(etcd, sizes):
         etcd.load({f"svc/{name}/{n}": record(next(numbers)) for n in range(size)})
 
 
-def cpu(pid):
+def cpu(pid, children=True):
     """CPU seconds of a process's threads and children, from the scheduler's exact count."""
-    family = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+    family = (
+        [pid, *(each.pid for each in psutil.Process(pid).children(True))] if children else [pid]
+    )
     tasks = (task for member in family for task in Path(f"/proc/{member}/task").iterdir())
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 

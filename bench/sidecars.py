@@ -106,7 +106,7 @@ class Sidecars:
 
 
 def used(programs):
-    return sum(cpu(each.child.pid) for each in programs)
+    return sum(cpu(each.child.pid, children=False) for each in programs)
 
 
 def memory(programs):

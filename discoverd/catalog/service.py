@@ -21,16 +21,7 @@ from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.rules import Rule, Rulebook
 from discoverd.config.service import Canary, ServiceConfig
-from discoverd.model import (
-    SLICE,
-    Batch,
-    Changes,
-    Lost,
-    Proof,
-    Record,
-    Skip,
-    Snapshot,
-)
+from discoverd.model import SLICE, Batch, Changes, Lost, Proof, Record, Skip, Snapshot
 from discoverd.util.cache import Stopwatch
 from discoverd.util.clock import Clock
 

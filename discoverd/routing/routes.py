@@ -142,22 +142,22 @@ class Routes:
 
     def active(self) -> list[Endpoint]:
         """Those that get traffic, in key order."""
-        if len(weights := self.shares.weights) == len(self.shares.counts):
+        if not self.has_idle:
             return self.ready()
-        return [each for each in self.ready() if each.group in weights]
+        return [each for each in self.ready() if each.group in self.shares.weights]
 
-    def idle(self) -> dict[str, str]:
-        """The ready addresses that get no traffic, and why."""
-        if len(weights := self.shares.weights) == len(self.shares.counts):
-            return {}
-        first, _, _ = next(iter(weights))
-        return {
-            each.address: "an instance of a lower priority is ready"
-            if each.instance.priority > first
-            else f"the canary is at {self._percent:g}%"
-            for each in self.ready()
-            if each.group not in weights
-        }
+    @property
+    def has_idle(self) -> bool:
+        """Whether some ready address gets no traffic."""
+        return len(self.shares.weights) < len(self.shares.counts)
+
+    def why_idle(self, address: str) -> str | None:
+        each, weights = self.by_address.get(address), self.shares.weights
+        if not (each and each.ready) or each.group in weights:
+            return None
+        if each.instance.priority > next(iter(weights))[0]:
+            return "an instance of a lower priority is ready"
+        return f"the canary is at {self._percent:g}%"
 
     def plain(self) -> list[str]:
         """The addresses for a list that has no weights."""

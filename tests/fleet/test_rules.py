@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
+from discoverd.fleet.continuity import Marks
 from discoverd.fleet.orders import SavedRules
 from discoverd.state.store import Store
 from tests.support.daemon import PATTERN, WEB
@@ -162,6 +163,11 @@ def test_saved_rules_of_format_1_open():
     saved = Store(ROOT / "tests/data/state-1").load("fleet-rules", SavedRules)
     samples = json.loads((ROOT / "tests/data/rules-1.json").read_text())
     assert json.loads(msgspec.json.encode(saved.rules)) == list(samples.values())
+
+
+def test_saved_marks_of_format_1_open():
+    expected = Marks(b"discoverd/roster/known/one", 7, 1798858837.0, 42, 9, 120, 1798858807.0)
+    assert Store(ROOT / "tests/data/state-1").load("fleet-marks", Marks) == expected
 
 
 @pytest.mark.parametrize("fault", ["restore", "wipe", "delete"])

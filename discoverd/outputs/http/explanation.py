@@ -17,6 +17,7 @@ from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
 from discoverd.outputs.http.query import Query
 from discoverd.outputs.http.status import service_status
+from discoverd.routing.routes import Routes
 from discoverd.util import turns
 from discoverd.util.pieces import with_commas
 from discoverd.v1.incidents import Found, FoundKey
@@ -35,23 +36,22 @@ async def explain(
     stale = view.require(now := context.catalog.clock.now())
     head = ExplanationHeader(**asdict(view.header(now)))
     headers = responses.staleness(service.freshness.age(now)) if stale else {}
-    problems = router.problems(view)
-    # A host name that does not resolve can move the traffic on, for some outputs only.
-    idle = {} if problems else router.published(view).idle()
+    problems, routes = router.problems(view), router.published(view)
+    has_notes = bool(problems) or routes.has_idle
     explainer, is_what_if = Explainer(service, query.filter), query.filter != NO_FILTER
     counts, parts = Counter[str](), list[bytes]()
 
     def steps() -> Iterator[None]:
         for part in explainer.parts():
             first = counts["matching"]
-            if query.search and not (problems or idle or explainer.may_match(part, query.search)):
+            if query.search and not (has_notes or explainer.may_match(part, query.search)):
                 pass
             elif not (query.search or is_what_if or query.page(range(part.size), first)):
                 counts["matching"] += part.size
             else:
                 rows = explainer.rows(part)
-                for row in rows if problems or idle else ():
-                    _add_routing(row, problems, idle)
+                for row in rows if has_notes else ():
+                    _add_routing(row, problems, routes)
                 if is_what_if:
                     counts.update(["what_if" if row.what_if else row.status for row in rows])
                 rows = explainer.matching(rows, query.search) if query.search else rows
@@ -71,12 +71,13 @@ async def explain(
     return responses.json_parts([opening, *with_commas(parts), b"]}\n"], headers)
 
 
-def _add_routing(row: Key, problems: dict[str, str], idle: dict[str, str]) -> None:
+def _add_routing(row: Key, problems: dict[str, str], routes: Routes) -> None:
     host = row.address.rpartition(":")[0] if problems and row.address else ""
     if host in problems and row.status in ("ready", "draining"):
         row.reason = _UNRESOLVED.format(host, problems[host])
-    elif row.status == "ready" and row.address in idle:
-        row.reason += f", but it gets no traffic: {idle[row.address]}"
+    # A host name that does not resolve can move the traffic on, for some outputs only.
+    elif row.status == "ready" and not problems and (why := routes.why_idle(row.address or "")):
+        row.reason += f", but it gets no traffic: {why}"
 
 
 async def search(context: Context, query: Query, _request: web.BaseRequest) -> web.Response:
