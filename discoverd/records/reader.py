@@ -1,7 +1,7 @@
 """Applies one service's settings to a record: prefix boundary, format, overrides and filter."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -115,6 +115,8 @@ class Reader:
             return f"fleet rule: {rule}"
         if cause := self.failed_check(record):
             return f"its health check fails: {cause}"
+        if ending := self.ending(record):
+            return ending
         parsed = self._format(record.value, self._config)
         why = (self.scope.confirm(record.key, parsed) if self.scope else parsed)[3]
         # To some registries, a weight of 0 is the default.
@@ -128,8 +130,15 @@ class Reader:
         return False
 
     def failed_check(self, record: Record) -> str:
+        return self._of_session(session.reason, record)
+
+    def ending(self, record: Record) -> str:
+        how = self._of_session(session.ending, record)
+        return how and f"its process {how}"
+
+    def _of_session(self, read: Callable[[bytes], str], record: Record) -> str:
         with suppress(Invalid):
-            return session.reason(record.value) if self._config.format == "session" else ""
+            return read(record.value) if self._config.format == "session" else ""
         return ""
 
     def _rank(self, labels: dict[str, str], own: int) -> int:

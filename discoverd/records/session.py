@@ -29,6 +29,7 @@ class _Session(Struct, gc=False, forbid_unknown_fields=True):
     Version: Any = None
     Stopping: Any = None
     Reason: Any = None
+    Ended: Any = None
     Weight: Any = None
     ServerLabels: Raw = _NULL
     # Unused. A record with a field that is not listed reads the same, only more slowly.
@@ -73,3 +74,8 @@ def wrote(key: str, record: Document) -> bool:
 def reason(value: bytes) -> str:
     """Beside `Stopping`, it says that a health check has failed, and so the instance may return."""
     return text(_load(value).Reason, "Reason")[:500]
+
+
+def ending(value: bytes) -> str:
+    """Beside `Stopping`, it says how the process has ended, and so that this is no drain."""
+    return text(_load(value).Ended, "Ended")[:500]

@@ -138,10 +138,10 @@ class Registration:
             return False
         return True
 
-    async def stop(self) -> None:
-        """Remove the record at once."""
+    async def stop(self, ended: str = "") -> None:
+        """Remove the record at once. `ended` says how the process did, if it did so unasked."""
         await self._supervisor.aclose()
-        self._publish(Stopping=True)
+        self._publish(Stopping=True, **({"Ended": ended} if ended else {}))
         await self._key.remove()
 
     def _publish(self, **marks: object) -> None:

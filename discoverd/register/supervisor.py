@@ -36,8 +36,8 @@ async def supervise(registration: Registration, command: Sequence[str], proxied:
     try:
         await tasks.race(live(), *([child.leader.wait()] if child else []))
         if child and (ended := child.leader.returncode) is not None:
-            log.warning("the service has ended", how=process.ending(ended))
-            await registration.stop()
+            log.warning("the service has ended", how=(how := process.ending(ended)))
+            await registration.stop(ended=how)
             return process.exit_code(ended)
     finally:
         # The child first: a draining record tells callers that their work there may still finish.

@@ -38,7 +38,9 @@ def test_a_dead_child_takes_its_record_along_and_passes_its_code_on(serve, regis
     settles(daemon.addresses, [address])
     child.descendants()[0].kill()
     assert (child.process.wait(), "was ended by signal 9" in child.output) == (137, True)
-    settles(daemon.addresses, [])
+    settles(lambda: daemon.set()["instances"], [])
+    left = daemon.set("web", f"/history?address={address}")["events"][-1]
+    assert left["event"] == "left" and "its process was ended by signal 9" in left["reason"]
 
 
 def test_kill_9_ends_the_record_and_the_child(serve, register):

@@ -103,7 +103,7 @@ class Reasons:
     def _deleted(self, old: Instance, last: Record) -> Finding:
         # `register` deletes its key and then ends its lease, so the lease would mislead.
         if self._reader.is_stopping(last):
-            return Finding("left", old, "it left after draining")
+            return Finding("left", old, self._reader.ending(last) or "it left after draining")
         cause, batch = self._reader.failed_check(last), self._update.batch
         sick = cause and f", while its health check failed: {cause}"
         if batch and last.key in batch.lost:
