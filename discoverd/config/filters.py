@@ -10,6 +10,8 @@ from discoverd.errors import Invalid, quoted
 from discoverd.model import Instance, Kind, Skip
 from discoverd.util import ranges, versions
 
+MAX_LABELS = 64
+
 # Other tools' selectors, which would pass for an odd name or value and match nothing.
 _LABEL_OPERATOR = re.compile(r"[^=]*?([!<>=]=)")
 
@@ -32,6 +34,8 @@ class Filter(NamedTuple):
     ) -> "Filter":
         _version_check(min_version, version)
         pairs = tuple(sorted(set(labels)))
+        if len(pairs) > MAX_LABELS:
+            raise Invalid(f"a filter may have {MAX_LABELS} labels at most")
         for (name, value), (next_name, other) in pairwise(pairs):
             if name == next_name:
                 raise Invalid(

@@ -150,9 +150,7 @@ def _is_entry(key: str, value: object) -> bool:
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    text = files.read_text(path)
-    if len(text) > MAX_BYTES:
-        raise Invalid(f"{path} is larger than {MAX_BYTES >> 20} MiB")
+    text = files.read_text(path, MAX_BYTES)
     try:
         # Numbers keep their text: `min_version = 2.10` is not 2.1.
         return tomllib.loads(text, parse_float=str)

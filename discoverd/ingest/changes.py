@@ -20,8 +20,7 @@ log = structlog.get_logger()
 
 class Changes:
     def __init__(self, catalog: Catalog) -> None:
-        # The first few moves and the number of all, which is 0 after a whole list.
-        self._recent: deque[tuple[str, int, int, Sequence[Move], int]] = deque(maxlen=50)
+        self._recent: deque[Change] = deque(maxlen=50)
         self._last_version = 0
         self._held: dict[str, int] = {}  # by service, for lost leases
         self._roster, self._problems = catalog.roster, set[tuple[str, str]]()
@@ -29,10 +28,7 @@ class Changes:
         catalog.listen_to_patterns(self._log_problems)
 
     def status(self) -> list[Change]:
-        return [
-            Change(name, version, revision, _describe_all(moves, count))
-            for name, version, revision, moves, count in reversed(self._recent)
-        ]
+        return list(reversed(self._recent))
 
     def _note(self, update: Update) -> None:
         service = update.service
@@ -41,7 +37,7 @@ class Changes:
             count = len(update.views.get(service.whole) or ())
             moves = list(islice((m for m in update.moves if m.old != m.new), min(count, 5)))
             when = service.version, service.whole.revision
-            self._recent.append((service.name, *when, moves, count))
+            self._recent.append(Change(service.name, *when, _describe_all(moves, count)))
         if update.cause is Cause.RESTORED:
             log.warning(
                 "etcd was restored or wiped", service=service.name, held=len(service.table.held)

@@ -18,6 +18,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 MAX_BYTES = 256 << 10  # go-micro's records, the largest known, reach tens of kilobytes
 MAX_DEPTH = 200  # go-micro's method schemas, the deepest known, stay under 20
 MAX_NUMBER = (1 << 32) - 1  # what a weight or a priority may be in protobuf
+CACHED_BYTES, CACHED_FIELDS = 2048, 64  # of one record, so that the caches' memory is bounded
 
 Document = dict[str, Any]  # a JSON object, with its field names in lower case
 # What a format finds: address, id, version, why it drains (or ""), labels, weight, priority.
@@ -76,7 +77,7 @@ def _json(value: bytes) -> Any:
 def fields(value: Any, name: str) -> Document:
     if type(value) is not dict:
         raise Invalid(f"{name} is not a JSON object")
-    names = _folded(tuple(value))
+    names = (_folded if len(value) > CACHED_FIELDS else _folded_before)(tuple(value))
     folded = dict(zip(names, value.values(), strict=False))
     if len(folded) < len(value):
         for field, item in zip(names, value.values(), strict=True):
@@ -85,9 +86,11 @@ def fields(value: Any, name: str) -> Document:
     return folded
 
 
-@lru_cache(maxsize=64)
 def _folded(names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name.strip().lower() for name in names)
+
+
+_folded_before = lru_cache(maxsize=64)(_folded)
 
 
 def text(value: Any, name: str) -> str:
@@ -128,10 +131,10 @@ def flag(value: Any, name: str, default: bool = False) -> bool:
 
 def labels(value: Any, name: str) -> dict[str, str]:
     """Return labels sorted by name, for the digest. Instances share the result: never change it."""
-    return _labels(_encode(value), name)
+    encoded = _encode(value)
+    return (_labels if len(encoded) > CACHED_BYTES else _labels_before)(encoded, name)
 
 
-@lru_cache(maxsize=256)
 def _labels(encoded: bytes, field: str) -> dict[str, str]:
     given = _json(encoded)
     if given is None:
@@ -152,6 +155,9 @@ def _labels(encoded: bytes, field: str) -> dict[str, str]:
             if found.setdefault(name.strip(), label) != label:
                 raise Invalid(f"label {quoted(name)} is given twice, with different values")
     return dict(sorted(found.items()))
+
+
+_labels_before = lru_cache(maxsize=256)(_labels)
 
 
 def host_address(host: str, port: str, port_name: str, default_port: int | None) -> str:

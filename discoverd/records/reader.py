@@ -16,6 +16,7 @@ from discoverd.records.enforcer import Enforcer
 from discoverd.records.formats import FORMATS
 from discoverd.records.recognise import likeliest
 from discoverd.util import address
+from discoverd.util.versions import MAX_LENGTH
 
 # Few versions are in use at a time. `sys.intern` would keep them for ever on Python 3.12.
 _shared = lru_cache(maxsize=1024)(str)
@@ -73,6 +74,8 @@ class Reader:
             return Skip(Kind.IGNORED, str(error))
         except Invalid as error:
             return self._unreadable(record, str(error))
+        if len(version) > MAX_LENGTH:
+            return Skip(Kind.REJECTED, f"the version is longer than {MAX_LENGTH} characters")
         if config.port or config.overrides:
             found = self._redirect(found)
         instance = Instance(

@@ -10,11 +10,15 @@ from typing import BinaryIO
 from discoverd.errors import Invalid
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(limit and limit + 1)
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
+    if limit and len(content) > limit:
+        raise Invalid(f"{path} is larger than {limit >> 20} MiB")
+    return content
 
 
 def require(*paths: Path | None) -> None:
@@ -23,9 +27,9 @@ def require(*paths: Path | None) -> None:
         read_bytes(path)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int | None = None) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Invalid(f"{path} is not UTF-8 text: save it as UTF-8") from None
 

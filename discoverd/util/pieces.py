@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 
-def pack(pieces: Iterable[bytes], limit: int) -> Iterator[bytes]:
+def pack(pieces: Iterable[bytes | memoryview], limit: int) -> Iterator[bytes]:
     """Join pieces up to this size. Always yields at least once."""
-    group: list[bytes] = []
+    group: list[bytes | memoryview] = []
     size = 0
     for piece in pieces:
         if group and size + len(piece) > limit:

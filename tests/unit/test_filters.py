@@ -182,3 +182,8 @@ def test_bounds_together_admit_what_each_admits_or_are_refused(bounds):
     else:
         with pytest.raises(Invalid, match="no version"):
             Filter.of(version=" ".join(bounds))
+
+
+def test_a_filter_has_few_labels():
+    with pytest.raises(Invalid, match="64 labels at most"):
+        Filter.of(labels=[(str(n), "") for n in range(65)])

@@ -267,3 +267,12 @@ def test_no_value_crashes_a_format_or_slips_a_bad_address_through(value):
         config = custom(host="host.0", port="port") if name == "custom" else {"format": name}
         verdict = read(value, "/s/members/1", prefix="/s/", **config)
         assert isinstance(verdict, Skip) or address.dialable(verdict.address) == verdict.address
+
+
+def test_large_versions_and_labels_are_not_kept():
+    def labels(given):
+        return read({"Address": "127.0.0.7:80", "ServerLabels": given}).labels
+
+    assert "longer than 255" in reason({"Address": "127.0.0.7:80", "Version": "1" * 256})
+    small, large = {"a": "b"}, {"a": "b" * 3000}
+    assert labels(small) is labels(small) and labels(large) is not labels(large)

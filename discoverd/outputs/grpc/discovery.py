@@ -1,6 +1,7 @@
 """The `discoverd.v1.Discovery` service."""
 
 from functools import lru_cache
+from itertools import chain
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -75,13 +76,12 @@ async def _stream(subscription: Subscription, call: Call) -> None:
     for index, view in enumerate(subscription.views):
         selectors.setdefault(view, []).append(index)
     while delivery := await subscription.next():
-        parts = [
-            part
+        sets = [
+            messages.update(view, delivery.at, index, keys)
             for view, keys in delivery.views.items()
             for index in selectors[view]
-            for part in messages.update(view, delivery.at, index, keys)
         ]
-        for message in messages.batch(parts):
+        for message in messages.batch(chain.from_iterable(sets)):
             await call.write(message)
         subscription.acknowledge(delivery)
 

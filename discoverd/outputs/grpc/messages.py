@@ -1,6 +1,6 @@
 """Encodes address sets as protobuf. Messages are joined as bytes, so no page is encoded twice."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from discoverd.util.pieces import nested, pack
 from discoverd.v1.discovery_pb2 import AddressSet, WatchResponse
 
 MAX_MESSAGE = 3 << 20  # under a stock client's 4 MiB, with room for headers
+_DELTA = AddressSet(delta=True).SerializeToString()
 _MORE = WatchResponse(more=True).SerializeToString()
 
 
@@ -22,8 +23,11 @@ def pieces_of(view: View) -> list[bytes]:
     return view.cache.get(_pieces, view)
 
 
-def update(view: View, now: float, selector: int, keys: set[bytes] | None) -> list[bytes]:
-    """One watched set, or with `keys` its delta, in as many parts as its size needs."""
+def update(view: View, now: float, selector: int, keys: set[bytes] | None) -> Iterator[bytes]:
+    """One watched set as it is now, or with `keys` its delta, in as many parts as its size needs.
+
+    The parts are joined as they are sent, so a slow client costs one message and not a whole copy.
+    """
     if keys is None:
         pieces = pieces_of(view)
     else:
@@ -31,18 +35,20 @@ def update(view: View, now: float, selector: int, keys: set[bytes] | None) -> li
         pieces = _encode([instance for instance in found.values() if instance])
         removed = [key.decode() for key, instance in found.items() if not instance]
         pieces += [AddressSet(removed=[key]).SerializeToString() for key in removed]
-    return [
-        _header(view, now, selector=selector, delta=keys is not None or n > 0).SerializeToString()
-        + part
-        for n, part in enumerate(pack(pieces, MAX_MESSAGE))
-    ]
+    header = _header(view, now, selector=selector, delta=keys is not None).SerializeToString()
+    return (
+        header + (_DELTA if n else b"") + part for n, part in enumerate(pack(pieces, MAX_MESSAGE))
+    )
 
 
-def batch(parts: Iterable[bytes]) -> list[bytes]:
+def batch(parts: Iterable[bytes]) -> Iterator[bytes]:
     """Wrap encoded sets in `WatchResponse` messages."""
     sets = (b"".join(nested(WatchResponse.SETS_FIELD_NUMBER, [part])) for part in parts)
-    *first, last = pack(sets, MAX_MESSAGE)
-    return [*(message + _MORE for message in first), last]
+    last = next(messages := pack(sets, MAX_MESSAGE))
+    for message in messages:
+        yield last + _MORE
+        last = message
+    yield last
 
 
 def _header(view: View, now: float | None, **more: Any) -> AddressSet:

@@ -46,7 +46,9 @@ class _Long(web.StreamResponse):
 
 
 async def write(response: web.StreamResponse, parts: Iterable[bytes]) -> None:
-    for number, piece in enumerate(pack(parts, PIECE)):
+    """In small pieces, so that a slow client costs no copy of a large page."""
+    cut = (memoryview(p)[at : at + PIECE] for p in parts for at in range(0, len(p), PIECE))
+    for number, piece in enumerate(pack(cut, PIECE)):
         if number:
             await asyncio.sleep(0)
         await response.write(piece)

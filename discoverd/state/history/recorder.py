@@ -13,7 +13,7 @@ import structlog
 from msgspec import UNSET
 
 from discoverd.catalog.catalog import Catalog
-from discoverd.errors import Unavailable
+from discoverd.errors import TooMany, Unavailable
 from discoverd.model import slices
 from discoverd.state.history.archive import Archive
 from discoverd.state.history.book import MAX_ROWS, LevelRow, Question
@@ -30,6 +30,7 @@ T = TypeVar("T")
 GATHER = 0.05  # so that consumers are served first, and a transaction's entries stay together
 SAVE_EVERY, HEARTBEAT = 1.0, 50.0
 ASK_ETCD, ASK_DISK = 2.0, 10.0  # time-outs
+MAX_READS = 10  # they share one thread with the saves
 MAX_VERSIONS, OTHERS = 20, "other versions"  # of one level
 
 log = structlog.get_logger()
@@ -49,7 +50,7 @@ class Recorder:
         self._gathering = asyncio.Lock()
         self._entries: list[Entry] = []  # logged, and not yet handed to the thread
         self._levels: list[LevelRow] = []
-        self._stopped = False
+        self._stopped, self._reading = False, 0
 
     @property
     def error(self) -> str | None:
@@ -100,10 +101,15 @@ class Recorder:
             self._save()
 
     async def _ask(self, read: Callable[[Archive], T]) -> T:
+        if self._reading >= MAX_READS:
+            raise TooMany(f"{MAX_READS} reads of the history are waiting already")
+        self._reading += 1
         try:
             return await tasks.within(ASK_DISK, self._in_thread(read, self._archive))
         except TimeoutError:
             raise Unavailable("the history's disk does not answer") from None
+        finally:
+            self._reading -= 1
 
     async def _keep_gathering(self) -> None:
         while True:
