@@ -8,7 +8,7 @@ import semver
 
 from discoverd.errors import Invalid, quoted
 
-MAX_LENGTH = 255  # of a version or a range; real ones stay under 60 characters
+MAX_LENGTH = 256  # of a version or a range; real ones stay under 60 characters
 
 _DESCRIBED = re.compile(r"(.+)-([0-9]+)-g[0-9a-f]{4,}(?:-dirty)?")
 # SemVer would read these as a large major number, which passes every minimum.

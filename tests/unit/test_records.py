@@ -273,6 +273,6 @@ def test_large_versions_and_labels_are_not_kept():
     def labels(given):
         return read({"Address": "127.0.0.7:80", "ServerLabels": given}).labels
 
-    assert "longer than 255" in reason({"Address": "127.0.0.7:80", "Version": "1" * 256})
+    assert "longer than 256" in reason({"Address": "127.0.0.7:80", "Version": "1" * 257})
     small, large = {"a": "b"}, {"a": "b" * 3000}
     assert labels(small) is labels(small) and labels(large) is not labels(large)
