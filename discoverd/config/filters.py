@@ -43,7 +43,6 @@ class Filter(NamedTuple):
                 )
         return cls(min_version, version, pairs, record)
 
-    @lru_cache(maxsize=1024)  # noqa: B019 - a filter is a small value
     def checker(self) -> Callable[[Instance], Skip | None]:
         """Return the function that says why an instance is out, or None if it is in."""
         check_version = _version_check(self.min_version, self.version)

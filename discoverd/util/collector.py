@@ -6,26 +6,30 @@ whenever their number has doubled.
 """
 
 import gc
+from time import monotonic
 
-MANY = 20_000  # objects; walking them takes a few milliseconds
-SLACK = 1_000_000
+MANY = 50_000  # objects; walking them takes about 10 ms
+START = 60.0  # what is set aside in this time is taken to be in use
 
 
 class _Policy:
     def __init__(self) -> None:
-        self._aside, self._limit = 0, SLACK
+        self._aside = self._in_use = 0
+        self._started_at, self._is_thorough = monotonic(), False
 
     def __call__(self, phase: str, info: dict[str, int]) -> None:
         if info["generation"] < 2:
             return
         if phase == "start":
-            if self._aside > self._limit:
+            self._is_thorough = self._aside > 2 * self._in_use + MANY
+            if self._is_thorough:
                 gc.unfreeze()
-                self._aside = self._limit = 0
+                self._aside = 0
         elif (survivors := len(gc.get_objects(2))) > MANY:
             gc.freeze()
             self._aside += survivors
-            self._limit = self._limit or 2 * survivors + SLACK
+            if self._is_thorough or monotonic() < self._started_at + START:
+                self._in_use = self._aside
 
 
 def keep_pauses_short() -> None:

@@ -147,7 +147,10 @@ async def test_an_async_watch_can_be_cancelled(serve):
 
 async def test_an_async_view_whose_task_fails_is_stale_and_says_so(etcd, serve, monkeypatch):
     reports = asyncio.Queue()
-    asyncio.get_running_loop().set_exception_handler(lambda _, report: reports.put_nowait(report))
+    # gRPC also reports here what is left of calls on other tests' loops.
+    asyncio.get_running_loop().set_exception_handler(
+        lambda _, report: "the view" in report["message"] and reports.put_nowait(report)
+    )
     async with AsyncClient(serve().grpc) as client, client.view("web") as view:
         monkeypatch.setattr(Assembler, "receive", lambda *_: 1 / 0)
         etcd.put("svc/web/1", session("127.0.0.2:1"))
