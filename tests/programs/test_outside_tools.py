@@ -3,6 +3,7 @@
 import json
 import re
 
+from discoverd.outputs.http.routes import ROUTES
 from tests.support.daemon import PATTERN, WEB
 from tests.support.etcd import session
 from tests.support.system import ROOT, program, run, settles
@@ -64,7 +65,7 @@ def test_the_api_keeps_to_its_description(etcd, serve, tmp_path):
         *("--seed=1", "--max-examples=30"),
         cwd=tmp_path,
     )
-    assert "Tested: 11" in report
+    assert f"Tested: {len(ROUTES) - 1}" in report
 
 
 def test_metrics_and_alert_rules(serve, tmp_path):
