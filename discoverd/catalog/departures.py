@@ -20,9 +20,11 @@ class Departures:
     def note(self, moves: Iterable[Move], version: int, was_known: bool) -> None:
         if not was_known:  # consumers keep their old set meanwhile, so this is their first news
             self.horizon = self._known_since = version
-        for move in moves:
-            if (old := move.old) is None or old == move.new:
-                continue
+        changed = [move.old for move in moves if move.old and move.old != move.new]
+        if len(changed) > 2 * REMEMBERED:  # they would push out the earlier ones, and most of these
+            self._when.clear()
+            self.horizon, changed = version, changed[-REMEMBERED:]
+        for old in changed:
             if old.state == "ready" or old.address not in self._when:
                 self._when[old.address] = version
                 self._when.move_to_end(old.address)

@@ -10,7 +10,7 @@ from discoverd.errors import Error
 
 TURN = 0.004
 BRIEF = 0.0003  # a first try while others are waiting; enough for a small set
-GROWTH = 0.05  # of the time spent so far, so that a set which keeps changing is built in the end
+GROWTH = 0.02  # of the time spent so far, so that a set which keeps changing is built in the end
 PAUSE = 5  # rounds of the loop; a request on a new connection needs about as many
 
 
