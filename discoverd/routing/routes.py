@@ -142,14 +142,9 @@ class Routes:
 
     def active(self) -> list[Endpoint]:
         """Those that get traffic, in key order."""
-        if not self.has_idle:
+        if not self.shares.has_idle:
             return self.ready()
         return [each for each in self.ready() if each.group in self.shares.weights]
-
-    @property
-    def has_idle(self) -> bool:
-        """Whether some ready address gets no traffic."""
-        return len(self.shares.weights) < len(self.shares.counts)
 
     def why_idle(self, address: str) -> str | None:
         each, weights = self.by_address.get(address), self.shares.weights
@@ -166,8 +161,7 @@ class Routes:
     def render_plain(self, encode: Callable[[list[str]], T]) -> list[T]:
         """Like `render`, for those addresses. The canary's first ones take the room that it has."""
         shares, build, pages = self.shares, _plain(encode), list[T]()
-        others = sum(shares.counts[group] for group in shares.weights if not group[1])
-        room = shares.room(others) if shares.divided else self.ready_count
+        room = shares.room(shares.others) if shares.divided else self.ready_count
         for page in self._pages:
             groups = [group for group in page.counts if group in shares.weights]
             canaries = min(room, sum([page.counts[group] for group in groups if group[1]]))

@@ -35,8 +35,7 @@ def _of_one_side(shares: Shares, canary: Canary) -> list[str]:
 
 
 def _of_plain_lists(shares: Shares, canary: Canary) -> list[str]:
-    others = sum(shares.counts[group] for group in shares.weights if not group[1])
-    if shares.room(others):
+    if shares.room(others := shares.others):
         return []
     return [
         f"beside {others} other(s), no canary instance fits into {canary.percent:g}% of a plain "

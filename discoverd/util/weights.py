@@ -33,7 +33,13 @@ class Shares:
         self.weights = self.tiers[0] if self.tiers else {}
         self.even = len(counts) <= 1
         self.divided = len({canary for _, canary, _ in self.weights}) == 2  # both sides get some
-        self.lists_all = len(self.weights) == len(counts) and not self.divided
+        self.has_idle = len(self.weights) < len(counts)  # some ready address gets no traffic
+        self.lists_all = not (self.has_idle or self.divided)
+
+    @property
+    def others(self) -> int:
+        """The number of addresses that get traffic and are not the canary's."""
+        return sum(self.counts[group] for group in self.weights if not group[1])
 
     def plain(self, ready: Iterable[tuple[str, Group]]) -> list[str]:
         """The names for a list that has no weights, each once. Give them in key order."""

@@ -37,7 +37,7 @@ async def explain(
     head = ExplanationHeader(**asdict(view.header(now)))
     headers = responses.staleness(service.freshness.age(now)) if stale else {}
     problems, routes = router.problems(view), router.published(view)
-    has_notes = bool(problems) or routes.has_idle
+    has_notes = bool(problems) or routes.shares.has_idle
     explainer, is_what_if = Explainer(service, query.filter), query.filter != NO_FILTER
     counts, parts = Counter[str](), list[bytes]()
 

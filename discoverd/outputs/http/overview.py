@@ -13,7 +13,6 @@ from discoverd.outputs.http.query import Query
 from discoverd.routing.routes import Routes
 from discoverd.util import turns
 from discoverd.v1.incidents import Overview, Share, Summary, Totals
-from discoverd.v1.replies import SetCanary
 
 SERVICES = 50  # unless `limit` says otherwise
 MAX_SHARES = 50
@@ -58,13 +57,13 @@ async def summary(
 
     await turns.warm(lambda: (shares(), context.catalog.service(name).table.counts))
     service = context.catalog.service(name)
-    progress, canary = status.progress(context, service), service.canary
+    progress, by_traffic = status.progress(context, service), shares()
     (consumers, more_consumers), (drains, more_drains) = progress.consumers(), progress.drains()
     reply = Summary(
         service=status.service_status(context.catalog, service, named=True),
-        shares=shares()[:MAX_SHARES],
-        more_shares=len(shares()[MAX_SHARES:]),
-        canary=SetCanary(canary.version, canary.percent) if canary else None,
+        shares=by_traffic[:MAX_SHARES],
+        more_shares=len(by_traffic[MAX_SHARES:]),
+        canary=service.whole.header(None).canary or None,
         rules=list(map(str, context.catalog.rulebook.about(service.config.key_range))),
         drains=drains,
         more_drains=more_drains,
