@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from discoverd.config.filters import Filter
 from discoverd.config.service import Canary
@@ -76,6 +77,10 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
 
     def canary(self) -> Canary:
         return Canary(version=self.version, percent=self.percent)
+
+    def made_for(self, keys: Scope, addresses: list[str]) -> list["Rule"]:
+        """The rules that a draft stands for, once its records have been looked up."""
+        return [replace(self, keys=keys, address=each) for each in addresses or [self.address]]
 
     def in_force(self, unix: float) -> bool:
         return not self.cleared and (self.until is None or unix < self.until)

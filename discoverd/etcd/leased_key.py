@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 TIMEOUT = 3.0  # for a write, beyond the usual latency
 MAX_BEAT = 2.0  # whatever the TTL, a wiped etcd is noticed this soon
-NO_ANSWER = "etcd has not answered"
+_INTERRUPTED = "registration interrupted; trying again"
 
 log = structlog.get_logger()
 
@@ -51,8 +51,8 @@ class LeasedKey:
         self.written = asyncio.Event()  # etcd has the newest value
         self.offered = False  # etcd has been sent a value, so consumers may have it
         self.revision = 0  # of the last write
-        self.error = NO_ANSWER
         self.out_of_space = False
+        self._dial_error = self._write_error = ""
         self._connection: Connection | None = None
         self._beside: dict[bytes, bytes] = {}
         self._endpoints = Endpoints(config)
@@ -65,7 +65,11 @@ class LeasedKey:
 
     @property
     def failing(self) -> bool:
-        return self.error != NO_ANSWER
+        return bool(self._dial_error or self._write_error)
+
+    @property
+    def error(self) -> str:
+        return self._dial_error or self._write_error or "etcd has not answered"
 
     def set(self, value: bytes, serving: bool, beside: dict[bytes, bytes] | None = None) -> None:
         """If a value that is not `serving` cannot be written, the key is deleted instead.
@@ -117,9 +121,7 @@ class LeasedKey:
                         self._renew(connection), self._write(connection), survey
                     )
                 except Error as error:
-                    if isinstance(error, Denied) and not self._ever_written:
-                        raise
-                    self._report(str(error))
+                    self._write_failed(error)
                     successor = None
                     await asyncio.sleep(backoff.next())
                 finally:
@@ -148,12 +150,19 @@ class LeasedKey:
             log.warning("cannot revoke the lease; it will expire", reason=str(error))
 
     async def _connect(self) -> Connection:
-        return await self._endpoints.connect(self._key, self._report, pace=self._pace)
+        return await self._endpoints.connect(self._key, self._dial_failed, pace=self._pace)
 
-    def _report(self, reason: str) -> None:
-        if reason != self.error:
-            log.warning("registration interrupted; trying again", reason=reason)
-        self.error = reason
+    def _dial_failed(self, reason: str) -> None:
+        if reason != self._dial_error:
+            log.warning(_INTERRUPTED, reason=reason)
+        self._dial_error = reason
+
+    def _write_failed(self, error: Error) -> None:
+        before, self._write_error, self._dial_error = self._write_error, str(error), ""
+        if isinstance(error, Denied) and not self._ever_written:
+            raise error
+        if self._write_error != before:
+            log.warning(_INTERRUPTED, reason=self._write_error)
 
     async def _renew(self, connection: Connection) -> Connection:
         """Renew until another connection answers sooner, and return that one.
@@ -176,6 +185,9 @@ class LeasedKey:
             started = monotonic()
             if successor := await tasks.race(tasks.hedged(renew, beat, beat), replace()):
                 return successor
+            self._dial_error = (
+                ""  # this connection works, whatever became of the search for another
+            )
             await asyncio.sleep(started + beat - monotonic())
 
     async def _write(self, connection: Connection) -> None:
@@ -189,9 +201,7 @@ class LeasedKey:
             except LeaseLost:
                 self._lease = 0
             except EtcdError as error:
-                if isinstance(error, Denied) and not self._ever_written:
-                    raise
-                self._report(str(error))
+                self._write_failed(error)
             await tasks.wait_for_event(self._changed, backoff.next())
 
     async def _store(self, connection: Connection) -> int:
@@ -210,7 +220,8 @@ class LeasedKey:
                 raise
             log.warning("etcd is out of space; deleting the record in place of marking it")
             revision = await self._delete(connection)
-        self._ever_written, self.error, self.revision = True, NO_ANSWER, revision
+        self._ever_written, self.revision = True, revision
+        self._dial_error = self._write_error = ""
         if self._witness:
             await self._witness.wrote(revision)
         if (value, beside) == (self._value, self._beside):

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Service
-from discoverd.config.rules import Scope, concerns
+from discoverd.config.rules import Rule, Scope, concerns
 from discoverd.delivery.receipts import Receipts, has_seen
 from discoverd.fleet.layout import Answer, Ask
 from discoverd.model import Instance
@@ -35,13 +37,16 @@ class Answers:
             recorded = table.reader.recorded(record)
             if {instance.address, *recorded}.intersection(ask.addresses):
                 found.update(recorded if ask.every_scheme else recorded[:1])
-        return Answer(keys=Scope.of(service.config.key_range), knows=True, addresses=sorted(found))
+        keys, addresses = Scope.of(service.config.key_range), sorted(found)
+        rules = [rule for draft in ask.rules for rule in draft.made_for(keys, addresses)]
+        answer = self.preview(keys, rules) if rules else Answer()
+        return replace(answer, keys=keys, knows=True, addresses=addresses)
 
-    def preview(self, ask: Ask) -> Answer:
+    def preview(self, keys: Scope | None, planned: list[Rule]) -> Answer:
         answer = Answer()
-        for service in self._services(ask.keys):
-            table, keys = service.table, Scope.of(service.config.key_range)
-            rules = [rule for rule in ask.rules if concerns(rule, keys) and not rule.cleared]
+        for service in self._services(keys):
+            table, own = service.table, Scope.of(service.config.key_range)
+            rules = [rule for rule in planned if concerns(rule, own) and not rule.cleared]
             apply = Enforcer(rules, table.reader.recorded).apply
             ready = ((k, i) for k, i in table.members.items() if i.state == "ready")
             after = (apply(table.records[k], i) if k in table.records else i for k, i in ready)

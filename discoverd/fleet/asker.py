@@ -38,6 +38,7 @@ class Asker:
         self.layout, self._ignore_silent = Layout(prefix), ignore_silent
         key = self.layout.asks + secrets.token_hex(8).encode()
         self.key, self._answers = LeasedKey(etcd, key, TTL), self.layout.answers_to(key)
+        self.asked_at = 0  # the revision of the last question; its answers know all earlier rules
         self._ask, self._read_time = Ask(format=1, kind="status"), 0.0
         self._heard, self._news = set[str](), asyncio.Event()
         self._supervisor = tasks.Supervisor()
@@ -65,6 +66,7 @@ class Asker:
             await tasks.within(CONNECT, written)
         except TimeoutError:
             raise Unavailable(f"cannot ask the fleet: {self.key.error}") from None
+        self.asked_at = self.key.revision
         latest = await self._read(CONNECT)
         if not (latest.answers or latest.laggards):
             return latest
@@ -118,12 +120,15 @@ class Asker:
         async def watch(connection: Connection) -> None:
             keys = KeyRange(self._answers)
             create = {"key": keys.start, "range_end": keys.end, "filters": ["NODELETE"]}
-            request = rpc.WatchRequest(create_request=create)
+            request = rpc.WatchRequest(
+                create_request=create | {"start_revision": self.key.revision}
+            )
             async with aclosing(connection.stream(connection.watch.Watch, request)) as replies:
                 async for reply in replies:
                     answers = answers_to(self._ask, keys.start, (e.kv for e in reply.events))
                     self._heard.update(run for run, each in answers.items() if not each.wait)
                     self._news.set()
 
+        await self.key.written.wait()
         with suppress(Denied):
             await self.key.borrow(watch)

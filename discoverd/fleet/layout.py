@@ -89,7 +89,7 @@ class Ask(Struct, kw_only=True, omit_defaults=True):
     service: str = ""
     addresses: list[str] = []
     every_scheme: bool = False  # for a lookup: all addresses of the records that it finds
-    rules: list[Rule] = []
+    rules: list[Rule] = []  # in a lookup, a draft to preview on the records that are found
     revision: int = 0  # of the write that began a drain
     ignore_silent: float | None = None  # the asker does not wait for those silent for longer
 

@@ -171,7 +171,9 @@ class Member:
         if ask.kind in ("lookup", "preview"):
             if not self._catalog.ready:
                 return Answer(wait="it is starting")
-            return answers.lookup(ask) if ask.kind == "lookup" else answers.preview(ask)
+            if ask.kind == "lookup":
+                return answers.lookup(ask)
+            return answers.preview(ask.keys, ask.rules)
         if why := self._continuity.why_wait():
             return Answer(wait=why)
         if self._clock.now() > self.gate.applied_at + FRESH_FOR:

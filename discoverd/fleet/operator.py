@@ -18,6 +18,7 @@ from discoverd.fleet.layout import (
     FORGET_AFTER,
     MAX_RULE_BYTES,
     MAX_RULES,
+    Answer,
     Ask,
     delete,
     put,
@@ -36,6 +37,13 @@ MAX_PRUNED = 50  # in one transaction, whose size etcd limits
 class Stored(NamedTuple):
     rules: dict[bytes, Rule]
     unreadable: dict[bytes, str]
+    revision: int
+
+
+class Preview(NamedTuple):
+    """What the sidecars make of some rules, beside those that etcd had at a revision."""
+
+    answers: dict[str, Answer]
     revision: int
 
 
@@ -69,7 +77,8 @@ class Operator:
             raise Error(f"sidecar {quoted(name)} still holds its lease: stop it, or wait 10 s")
 
     async def drained(self, service: str, address: str) -> Round:
-        keys, recorded = await self._find(service, address, every_scheme=True)
+        ask = Ask(format=1, kind="lookup", service=service, addresses=[address], every_scheme=True)
+        keys, recorded = await self._meant(service, await self._quick(ask))
         result = await self._asker.drained(keys, recorded or [address], 0, self._timeout)
         if not any(each.knows for each in result.answers.values()):
             raise NotFound(f"no sidecar has seen {address} in {service}; is it a typo?")
@@ -77,7 +86,13 @@ class Operator:
 
     async def order(self, draft: Rule, wait: bool, lasts: float | None = None) -> Outcome:
         """Write the draft for the records that its `service` and `published` mean."""
-        keys, recorded = await self._find(draft.service, draft.published, draft.cleared)
+        _check_size([draft])
+        published, planned = list(filter(None, [draft.published])), [] if draft.cleared else [draft]
+        ask = Ask(
+            format=1, kind="lookup", service=draft.service, addresses=published, rules=planned
+        )
+        found = await self._quick(ask)
+        keys, recorded = await self._meant(draft.service, found, draft.cleared)
         if draft.kind == "disable" and draft.cleared:  # the instance may be gone by now
             stored = (await self._stored()).rules.values()
             same = (
@@ -86,9 +101,12 @@ class Operator:
             recorded = sorted({*recorded, *(rule.address for rule in same)})
         if draft.kind == "disable" and not (recorded or self._force):
             raise NotFound(f"no sidecar has {draft.published} in {draft.service}; --force goes on")
-        addresses = recorded or [draft.address]
-        drafts = [replace(draft, keys=keys, address=each) for each in addresses]
-        outcome = await self._write(drafts, lasts)
+        # Each sidecar has previewed the draft on what it found. That will do, if all agree.
+        answers = found.about(keys)
+        findings = {(each.knows, each.keys, *each.addresses) for each in answers.values()}
+        agreed = findings == {(True, keys, *recorded)}
+        preview = Preview(answers, self._asker.asked_at) if agreed else None
+        outcome = await self._write(draft.made_for(keys, recorded), lasts, preview)
         if wait:
             ask = Ask(format=1, kind="confirm", keys=keys, rules=outcome.rules)
             outcome.round = await self._asker.ask(ask, self._timeout)
@@ -99,12 +117,10 @@ class Operator:
                     raise Error(f"meanwhile the rule has become: {now or 'lost by etcd'}")
         return outcome
 
-    async def _find(
-        self, service: str, address: str, clearing: bool = False, every_scheme: bool = False
+    async def _meant(
+        self, service: str, result: Round, clearing: bool = False
     ) -> tuple[Scope, list[str]]:
-        """The service's keys, and the addresses that its records give for a published one."""
-        ask = Ask(format=1, kind="lookup", service=service, addresses=[address] if address else [])
-        result = await self._quick(replace(ask, every_scheme=every_scheme))
+        """From a lookup: the service's keys, and its records' addresses for the published one."""
         answers = [each for each in result.answers.values() if each.keys]
         recorded = sorted({found for each in answers for found in each.addresses})
         if self._keys:
@@ -124,7 +140,9 @@ class Operator:
         choices = " and ".join(quoted(each.prefix) for each in sorted(scopes)[:5])
         raise Error(f"sidecars call both {choices} {quoted(service)}; choose with --prefix")
 
-    async def _write(self, drafts: list[Rule], lasts: float | None) -> Outcome:
+    async def _write(
+        self, drafts: list[Rule], lasts: float | None, preview: Preview | None
+    ) -> Outcome:
         """If another operator writes in between, look again: the two together may leave nothing."""
         rules_range = KeyRange(self._layout.rules)
         while True:
@@ -133,10 +151,13 @@ class Operator:
             for key, rule in rules.items():  # clocks differ, and the later rule must look later
                 earlier = stored.rules[key].at + 0.001 if key in stored.rules else 0
                 rules[key] = replace(rule, at=round(max(unix, earlier), 3), by=_who())
-            notes = await self._preview(list(rules.values()), stored, unix)
-            asker, lease = self._asker, 0
+            self._check(list(rules.values()), stored, unix)
+            asker, lease, notes, seen = self._asker, 0, list[str](), stored.revision
             if drafts[0].cleared:
                 lease = await asker.in_time(asker.key.grant(FORGET_AFTER))
+            else:
+                preview = preview or await self._preview(drafts)
+                notes, seen = self._notes(preview), min(seen, preview.revision)
             over = [k for k, r in stored.rules.items() if (r.until or unix) + FORGET_AFTER < unix]
             if lasts:  # from now: the questions may have taken seconds
                 until = round(time.time() + lasts, 3)
@@ -144,31 +165,35 @@ class Operator:
             changes = [put(key, rule, lease) for key, rule in rules.items()]
             changes += [delete(key) for key in over[:MAX_PRUNED] if key not in rules]
             no_newer: dict[str, Any] = {"key": rules_range.start, "range_end": rules_range.end}
-            no_newer |= {"target": "MOD", "result": "LESS", "mod_revision": stored.revision + 1}
+            no_newer |= {"target": "MOD", "result": "LESS", "mod_revision": seen + 1}
             if (await self._asker.transact(compare=[no_newer], success=changes)).succeeded:
                 return Outcome(list(rules.values()), notes)
+            preview = None
 
-    async def _preview(self, rules: list[Rule], stored: Stored, unix: float) -> list[str]:
-        longest = (replace(rule, until=LATEST) for rule in rules)
-        if any(len(msgspec.json.encode(rule)) > MAX_RULE_BYTES for rule in longest):
-            raise Invalid(f"a rule may have {MAX_RULE_BYTES} bytes at most; shorten the reason")
+    def _check(self, rules: list[Rule], stored: Stored, unix: float) -> None:
+        _check_size(rules)
         for other in stored.rules.values():
             if other.in_force(unix) and any(_stands_against(other, rule) for rule in rules):
                 way = f"clear it with --prefix {quoted(other.keys.prefix)}"
                 if not self._force:
                     raise Error(f"this rule would stay in force: {other}; {way}, or use --force")
-        if rules[0].cleared:
-            return []
         in_force = {key for key, rule in stored.rules.items() if rule.in_force(unix)}
-        if len(in_force | set(map(self._layout.rule_key, rules))) > MAX_RULES:
+        in_force |= set(map(self._layout.rule_key, rules))
+        if len(in_force) > MAX_RULES and not rules[0].cleared:
             raise Error(f"the fleet has {MAX_RULES} rules already; clear some")
+
+    async def _preview(self, rules: list[Rule]) -> Preview:
         result = await self._quick(Ask(format=1, kind="preview", keys=rules[0].keys, rules=rules))
-        for name, answer in result.answers.items():
-            if answer.objection and not self._force:
-                raise Error(f"on sidecar {name}, {answer.objection}; --force goes on")
         if not (result.answers or self._force):
             raise Error(f"nothing was written: {result.why_not()}; --force goes on")
-        return list(dict.fromkeys(note for each in result.answers.values() for note in each.notes))
+        return Preview(result.answers, self._asker.asked_at)
+
+    def _notes(self, preview: Preview) -> list[str]:
+        """Raises if a sidecar objects."""
+        for name, answer in preview.answers.items():
+            if answer.objection and not self._force:
+                raise Error(f"on sidecar {name}, {answer.objection}; --force goes on")
+        return list(dict.fromkeys(note for each in preview.answers.values() for note in each.notes))
 
     async def _quick(self, ask: Ask) -> Round:
         soon = time.monotonic() + QUICK
@@ -184,6 +209,12 @@ class Operator:
         reply = await self._asker.transact(success=[under(self._layout.rules)])
         stored = {kv.key: kv.value for kv in reply.responses[0].response_range.kvs}
         return Stored(*self._layout.read_rules(stored), reply.header.revision)
+
+
+def _check_size(rules: list[Rule]) -> None:
+    longest = (replace(rule, until=LATEST) for rule in rules)
+    if any(len(msgspec.json.encode(rule)) > MAX_RULE_BYTES for rule in longest):
+        raise Invalid(f"a rule may have {MAX_RULE_BYTES} bytes at most; shorten the reason")
 
 
 def _stands_against(other: Rule, new: Rule) -> bool:

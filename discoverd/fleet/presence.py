@@ -86,7 +86,6 @@ class Presence:
             try:
                 await self.key.keep()
             except Denied as error:
-                self.key.error = str(error)
                 log.error("cannot join the fleet", reason=str(error))
                 await asyncio.sleep(2)
 

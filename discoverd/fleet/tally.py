@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from discoverd.config.rules import Scope
 from discoverd.errors import Invalid
 from discoverd.fleet.layout import Answer, Ask, Entry, decode
 from discoverd.fleet.roster import Sidecar
@@ -19,10 +20,16 @@ class Round:
     laggards: dict[str, str] = field(default_factory=dict)  # each with the reason
     ignored: list[str] = field(default_factory=list)
     expected: set[str] = field(default_factory=set)  # NAME/RUN of laggards that may answer any time
+    entries: dict[str, Entry] = field(default_factory=dict)  # of those that have answered
 
     @property
     def complete(self) -> bool:
         return bool(self.answers) and not self.laggards
+
+    def about(self, keys: Scope) -> dict[str, Answer]:
+        """The answers of those that serve these keys."""
+        serving = {entry for entry in set(self.entries.values()) if entry.serves(keys)}
+        return {name: each for name, each in self.answers.items() if self.entries[name] in serving}
 
     def why_not(self) -> str:
         named = [f"sidecar {name}: {why}" for name, why in self.laggards.items()]
@@ -55,7 +62,7 @@ def tally(
             continue
         given = answers.get(runs[0]) if runs else by_name.get(name)
         if given and not (given.wait or has_twin):
-            result.answers[name] = given
+            result.answers[name], result.entries[name] = given, sidecar.entry
         elif ask.ignore_silent is not None and sidecar.silent_for(unix) > ask.ignore_silent:
             result.ignored.append(name)
         else:

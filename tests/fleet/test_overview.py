@@ -75,3 +75,12 @@ def test_it_is_bounded_and_shared_and_refused_without_etcd(etcd, sidecar):
 
 def test_there_is_none_outside_a_fleet(serve):
     assert serve().get("/v1/fleet").status == 404
+
+
+def test_a_late_renewal_leaves_no_problem_behind(etcd, sidecar, proxy):
+    daemon = sidecar("a", endpoints=proxy.address)
+    proxy.refuse_new()
+    proxy.delay(2.5)  # so late that it dials again, in vain
+    until(lambda: not daemon.status()["fleet"]["joined"])
+    proxy.delay(0)
+    until(lambda: daemon.status()["fleet"]["joined"], 10)

@@ -62,6 +62,12 @@ def test_rules_reach_the_same_records_under_any_name(etcd, sidecar, command):
     assert not etcd.read("discoverd/answers") | etcd.read("discoverd/orders/asks")
 
 
+def test_a_sidecar_that_has_another_name_for_the_records_can_object(etcd, sidecar, command):
+    etcd.load(THREE)
+    sidecar("one"), sidecar("two", '[services.new]\nprefix = "svc/web/"\nmin_version = "2.0.0"\n')
+    assert "leave new with no ready instance" in command("fleet", "disable", "web", C, code=1)
+
+
 def test_a_disabled_address_stays_out(etcd, sidecar, command):
     etcd.put("svc/web/1", session(A))
     etcd.put("svc/web/2", session(B), etcd.lease(60))

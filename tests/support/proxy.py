@@ -23,8 +23,11 @@ class Proxy:
         self._wire = threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def cut(self):
+    def refuse_new(self):
         self._refusing = True
+
+    def cut(self):
+        self.refuse_new()
         self._drop_all()
 
     def reset(self):
