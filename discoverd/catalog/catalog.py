@@ -89,11 +89,16 @@ class Catalog:
         """
         known = [service for service in self.services.values() if service.freshness.known]
         missed = [service for service in self._awaited if service.version or not self.ready]
-        for service in missed or ([] if known else self.services.values()):
+        if not (missed or known):
+            missed = list(self.services.values())
+        for service in missed:
             service.whole.check(self.clock.now())
-        for pattern in self.unnamed or ([] if self.ready else self.roster.patterns.values()):
-            why = pattern.freshness.error or "etcd has not answered yet"
-            raise Unavailable(f"the services of pattern {pattern.name!r} are not known yet: {why}")
+        unlisted = self.unnamed
+        if not (unlisted or self.ready):
+            unlisted = list(self.roster.patterns.values())
+        if unlisted:
+            name, why = unlisted[0].name, unlisted[0].freshness.error or "etcd has not answered yet"
+            raise Unavailable(f"the services of pattern {name!r} are not known yet: {why}")
         return known
 
     @property

@@ -7,6 +7,7 @@ from itertools import islice, takewhile
 from discoverd.catalog.table import Move
 
 REMEMBERED = 10_000  # addresses of one service; a receipt is asked for within a minute or so
+LASTS = 86_400 * 10**6  # a day, as a difference of versions
 SAVED = 100  # the last ones, which a restart keeps
 
 
@@ -28,8 +29,12 @@ class Departures:
             if old.state == "ready" or old.address not in self._when:
                 self._when[old.address] = version
                 self._when.move_to_end(old.address)
-                if len(self._when) > REMEMBERED:
-                    self.horizon = max(self.horizon, self._when.popitem(last=False)[1])
+        while self._when:
+            oldest = max(next(iter(self._when.values())), self._known_since)
+            if len(self._when) <= REMEMBERED and oldest > version - LASTS:
+                break
+            self._when.popitem(last=False)
+            self.horizon = max(self.horizon, oldest)
 
     def recall(self, addresses: Iterable[str]) -> None:
         """These left before the first set of this run."""

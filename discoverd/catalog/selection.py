@@ -39,7 +39,8 @@ class Selection(Paged):
     def __init__(self, table: Table, filter_: Filter, read: Callable[[int], None]) -> None:
         """`read` is told how many bytes it may be keeping, whenever its pages are read."""
         self._filter, self._table, self._read = filter_, table, read
-        self._count = self._size = 0
+        self._count = 0
+        self.size = 0  # of its JSON
         self._pages: dict[int, Page | None] = {}  # by the stamp of the table's page
         for part in table.members.render(_measure, filter_, table.records):
             self.shift(table, part)
@@ -60,14 +61,14 @@ class Selection(Paged):
                 passed = source.cache.build(_select, *arguments)
                 known[source.stamp] = Page(passed) if passed else None
         self._pages = {source.stamp: known[source.stamp] for source in sources}
-        self._read(FORMS * self._size + PAGE_BYTES * len(sources))
+        self._read(FORMS * self.size + PAGE_BYTES * len(sources))
         return list(filter(None, self._pages.values()))
 
     def shift(self, table: Table, by: Shift) -> None:
         self._table = table
         self._sum += by.hashes
         self._count += by.count
-        self._size += by.size
+        self.size += by.size
 
     def forget(self) -> None:
         self._pages = {}

@@ -1,5 +1,6 @@
 """Bounds the filtered views: their number, and the memory that their encodings take."""
 
+from discoverd.catalog.selection import Selection
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
@@ -8,24 +9,35 @@ from discoverd.util import turns
 
 IDLE = 120.0  # an unread view is dropped after this long
 CACHE_BYTES = 64 << 20  # past this, those read longest ago are encoded anew at their next read
+STREAM_BYTES = 256 << 20  # of the filtered sets of one stream, which holds them all at once
 
 
 class Views:
     def __init__(self) -> None:
         self._narrowed: dict[View, Service] = {}
         self._pinned: set[View] = set()
+        self._jobs: dict[View, object] = {}  # the sliced read that last asked for each of those
         # The one that was encoded longest ago first. Each with its bytes, and for which job.
         self._cached: dict[View, tuple[int, object]] = {}
         self._cached_bytes = 0
 
     def get(self, service: Service, filter_: Filter, limit: int, now: float) -> View:
         view = service.whole if filter_ == NO_FILTER else service.narrowed.get(filter_)
+        turn = turns.current.get()
         if view is None:
             if len(self._narrowed) >= limit:
-                if not (idle := self._narrowed.keys() - self._pinned):
+                # A read that pushed out its own views would never get through.
+                idle = [
+                    v
+                    for v in self._narrowed.keys() - self._pinned
+                    if not (turn and self._jobs.get(v) is turn.job)
+                ]
+                if not idle:
                     raise TooMany(f"{limit} distinct filters are watched (limits.views)")
                 self._drop(min(idle, key=lambda view: view.used_at))
             self._narrowed[view := service.add_view(filter_, self._charge)] = service
+        if turn and view in self._narrowed:
+            self._jobs[view] = turn.job
         view.touch(now)
         return view
 
@@ -66,4 +78,11 @@ class Views:
 
     def _drop(self, view: View) -> None:
         self._discharge(view)
+        self._jobs.pop(view, None)
         self._narrowed.pop(view).narrowed.drop(view.filter)
+
+
+def check_size(views: list[View]) -> None:
+    sizes = [each.members.size for each in set(views) if isinstance(each.members, Selection)]
+    if len(sizes) > 1 and sum(sizes) > STREAM_BYTES:
+        raise TooMany(f"the filtered sets of one stream may have {STREAM_BYTES >> 20} MiB together")

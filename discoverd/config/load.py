@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 import unicodedata
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -102,12 +103,15 @@ class Sources:
 
     def _add_patterns(self, patterns: dict[str, Any]) -> None:
         floor = {} if self.min_version is None else {"min_version": self.min_version}
+        given: dict[str, str] = {}
         for prefix in (part.strip() for each in self.pattern for part in each.split(",")):
-            if prefix:  # named after itself, so that saved state finds it again
-                patterns["-".join(re.findall(r"[a-zA-Z0-9]+", prefix))[:62]] = {
-                    "prefix": prefix,
-                    **floor,
-                }
+            if not prefix:
+                continue
+            # Named after itself, so that saved state finds it again.
+            name = "-".join(re.findall(r"[a-zA-Z0-9]+", prefix))[:62]
+            if given.setdefault(name, prefix) != prefix:  # they differ only in punctuation
+                name = f"{name[:53]}-{zlib.crc32(prefix.encode()):08x}"
+            patterns[name] = {"prefix": prefix, **floor}
 
     def _add_preference(self, table: dict[str, Any]) -> None:
         texts = [part for each in self.prefer for part in _COMMA.split(each.strip(" ,"))]

@@ -3,7 +3,8 @@
 import asyncio
 import math
 from collections.abc import Collection, Iterator
-from itertools import count
+from contextlib import contextmanager
+from itertools import chain, count
 from typing import NamedTuple
 
 from discoverd.catalog.catalog import Catalog
@@ -77,11 +78,20 @@ class Consumers:
             raise TooMany(f"{limit} clients are waiting already (limits.watchers)")
         return self._fanout.open(kind, name)
 
+    @contextmanager
+    def counting_refusal(self, peer: object, agent: str) -> Iterator[None]:
+        """For a stream. A client that a limit turns away goes on routing by its old sets."""
+        try:
+            yield
+        except TooMany:
+            self.polled(peer, agent, None, None, answered=False)
+            raise
+
     def reconnected(self, subscription: Subscription) -> bool:
         """Let a new stream stand for one lost one. Names repeat, so its views must match too."""
-        for lost in self._departed:
+        for lost, at in self._departed.items():
             same = (lost.kind, lost.name) == (subscription.kind, subscription.name)
-            if same and set(lost.views) <= set(subscription.views):
+            if same and at <= subscription.opened_at and set(lost.views) <= set(subscription.views):
                 del self._departed[lost]
                 return True
         return False
@@ -105,12 +115,11 @@ class Consumers:
 
     def __iter__(self) -> Iterator[Consumer]:
         self._forget()
-        for each in self._fanout.subscriptions:
+        to_unix = self._catalog.clock.unix() - self._time()
+        for each in chain(self._fanout.subscriptions, self._departed):
             if OWN_AGENT not in each.name:
-                yield Consumer(each.kind.name, each.name, each.views, each.has, each.opened_at)
-        for lost in self._departed:
-            name = f"{lost.name}, disconnected"
-            yield Consumer(lost.kind.name, name, lost.views, lost.has, lost.opened_at)
+                name = f"{each.name}, disconnected" if each in self._departed else each.name
+                yield Consumer(each.kind.name, name, each.views, each.has, each.opened_at + to_unix)
         for (peer, agent, view), has in self.pollers.oldest_sets().items():
             if OWN_AGENT not in agent:
                 yield Consumer("poller", describe(peer, agent), [view] if view else None, has)

@@ -29,12 +29,18 @@ class Pollers:
         """
         polls, poll, now = self._polls, (who, source), self._time()
         if poll in polls or (source is not None and len(polls) < MAX_SOURCES):
-            polls[poll] = now, polls.get(poll, (0, 0))[1] if has is None else has
-        elif (poll := (who, (int(now),))) in polls or len(polls) < MAX_RECENT:
-            polls[poll] = now, min(has or 0, polls.get(poll, (0, has or 0))[1])
+            if has is None:
+                has = polls[poll][1] if poll in polls else 0
+            polls[poll] = now, has
+            return poll
+        group, oldest = (who, (int(now),)), has or 0
+        if group in polls:
+            polls[group] = now, min(oldest, polls[group][1])
+        elif len(polls) < MAX_RECENT:
+            polls[group] = now, oldest
         else:
             self.overflowed_at = now
-        return poll
+        return group
 
     def knows(self, who: Who, source: object) -> bool:
         return (who, source) in self._polls

@@ -43,9 +43,10 @@ class Receipts:
         laggards = self.laggards(service, since or service.departures.horizon)
         if not service.freshness.is_fresh(self._clock.now()):
             reason = self.doubt(service)
+        elif "ready" in states.values() and own and own.state != "ready":
+            reason, laggards = None, []  # another record serves this address
         elif "ready" in states.values():
-            is_shared = own and own.state != "ready"
-            reason, laggards = (None, []) if is_shared else (f"{address} is still ready", laggards)
+            reason = f"{address} is still ready"
         elif sick := next(filter(None, map(table.failed_check, states)), None):
             reason = f"{address} is out only until its health check passes: {sick}"
         elif service.lost_leases.may_hold(address, self._clock.now()):

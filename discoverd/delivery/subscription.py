@@ -14,6 +14,7 @@ from msgspec import Struct
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Cause, Update
 from discoverd.catalog.view import View
+from discoverd.catalog.views import check_size
 from discoverd.model import MAX_DELTA
 from discoverd.routing.router import Router
 from discoverd.util import turns
@@ -50,7 +51,7 @@ class Subscription:
         self.kind = kind
         self.name = name
         self.views: list[View] = []
-        self.opened_at = catalog.clock.unix()
+        self.opened_at = catalog.clock.awake()
         self._fanout, self._catalog = fanout, catalog
         self._dirty: dict[View, set[bytes] | None] = {}
         self._given: dict[View, tuple[str, bool]] = {}
@@ -97,6 +98,7 @@ class Subscription:
             self._dirty[view] = None
         self._acknowledged, self._first = None, self._number + 1
         self._newest = self._first
+        check_size(self.views)
 
     def resume(self, view: View, identity: tuple[str, bool]) -> None:
         """Follow a view for a consumer that already has its set, if it has one at all."""

@@ -34,9 +34,7 @@ async def audit_silence(follower: Follower, passed_on: Wait) -> bool:
     if follower.changed_at > since or not follower.progress.available:
         return False
     # The count also shows a delete that a compaction hid, as it can before 3.4.36 and 3.5.18.
-    reply = await connection.persist(
-        lambda _: connection.range(key=keys.start, range_end=keys.end, count_only=True)
-    )
+    reply = await connection.count(keys)
     reached = await follower.progress.reaches(revision := reply.header.revision)
     if not reached or follower.changed_at > since or reply.count != len(follower.modified):
         return False
@@ -95,9 +93,11 @@ async def _compare(follower: Follower, passed_on: Wait, read: Read) -> None:
     for key, written in differing.items():
         if then.get(key, modified.get(key)) != written:
             raise Diverged(f"the watch missed the write of revision {written}")
-    had = len(modified) + sum(bool(before) - (key in modified) for key, before in then.items())
-    if had != count:
+    created = [key for key, before in then.items() if not before and key in modified]
+    deleted = [key for key, before in then.items() if before and key not in modified]
+    if (had := len(modified) - len(created) + len(deleted)) != count:
         raise Diverged(f"etcd had {count} keys at revision {revision}, the watch {had}")
+    follower.equals(revision)
     await passed_on()
     follower.prove(revision, asked_at)
 

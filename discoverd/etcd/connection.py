@@ -15,6 +15,7 @@ from discoverd.config.schema import EtcdConfig
 from discoverd.errors import Invalid
 from discoverd.etcd.errors import AuthDisabled, AuthError, Denied, EtcdError, Rewound, from_rpc
 from discoverd.etcd.link import Link
+from discoverd.model import KeyRange
 from discoverd.util import files, tasks
 
 T = TypeVar("T")
@@ -86,7 +87,7 @@ class Connection:
         self.auth = rpc.AuthStub(self._channel)
         self.lease = rpc.LeaseStub(self._channel)
         self.cluster = rpc.ClusterStub(self._channel)
-        self.watch = rpc.WatchStub(self._channel)
+        self._watch = rpc.WatchStub(self._channel)
         self.maintenance = rpc.MaintenanceStub(self._channel)
         self._metadata: tuple[tuple[str, str], ...] = _NEEDS_LEADER
         self._login_lock = asyncio.Lock()
@@ -117,12 +118,20 @@ class Connection:
         """Make a unary call."""
         return await self._logged_in(lambda: self._call(method, request, timeout, self._metadata))
 
+    async def ask(self, method: Any, request: Any) -> Any:
+        """The same for one that changes nothing, and so can be sent again if the answer is late."""
+        return await self.persist(lambda _: self.call(method, request))
+
+    async def grant(self, ttl: int, timeout: float = TIMEOUT) -> int:
+        request = rpc.LeaseGrantRequest(TTL=ttl)
+        return int((await self.call(self.lease.LeaseGrant, request, timeout)).ID)
+
     async def renew(self, lease: int) -> bool:
         """Return whether the lease still lives."""
 
         async def once() -> bool:
             request, started = rpc.LeaseKeepAliveRequest(ID=lease), time.monotonic()
-            async with aclosing(self.stream(self.lease.LeaseKeepAlive, request)) as replies:
+            async with aclosing(self._stream(self.lease.LeaseKeepAlive, request)) as replies:
                 reply = await anext(replies)
             self.link.answered(time.monotonic() - started)
             return bool(reply.TTL > 0)
@@ -143,9 +152,7 @@ class Connection:
     async def status(self) -> Any:
         """The member's release and raft index, or None. Some releases tell only root."""
         with suppress(EtcdError):
-            reply = await self.persist(
-                lambda _: self.call(self.maintenance.Status, rpc.StatusRequest())
-            )
+            reply = await self.ask(self.maintenance.Status, rpc.StatusRequest())
             self.releases[reply.header.member_id] = reply.version
             return reply
         return None
@@ -156,6 +163,12 @@ class Connection:
         reply = await self.range(key=key, count_only=True)
         self.link.answered(time.monotonic() - started)
         return reply
+
+    async def count(self, keys: KeyRange) -> Any:
+        """It loads no value."""
+        return await self.persist(
+            lambda _: self.range(key=keys.start, range_end=keys.end, count_only=True)
+        )
 
     async def range(self, **request: Any) -> Any:
         """A linearizable read: only a member with a quorum answers it."""
@@ -190,7 +203,14 @@ class Connection:
         """
         return await tasks.hedged(read, HEDGE + 3 * max(usual, self.link.latency), TIMEOUT)
 
-    async def stream(
+    def watching(
+        self, opened: Callable[[Send], None] = lambda _: None, **create: Any
+    ) -> aclosing[AsyncGenerator[Any, None]]:
+        """The replies of a new watch."""
+        request = rpc.WatchRequest(create_request=create)
+        return aclosing(self._stream(self._watch.Watch, request, opened))
+
+    async def _stream(
         self, method: Any, request: Any, opened: Callable[[Send], None] = lambda _: None
     ) -> AsyncGenerator[Any, None]:
         """Send one request and yield the replies. The end of the stream is an error too."""

@@ -10,7 +10,7 @@ import structlog
 from aetcd import rpc
 
 from discoverd.config.schema import EtcdConfig
-from discoverd.errors import Error, Invalid
+from discoverd.errors import Error, Invalid, Unavailable
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import EtcdError
 from discoverd.etcd.identity import Identity
@@ -25,6 +25,10 @@ MAX_RETRY = 3.0  # for one endpoint: fresh within 5 s of etcd's return
 Pace = Callable[[], Awaitable[None]]  # awaited before each dial but the first
 
 log = structlog.get_logger()
+
+
+def _give_up(reason: str) -> None:
+    raise Unavailable(f"cannot read etcd: {reason}")
 
 
 class Endpoints:
@@ -45,7 +49,7 @@ class Endpoints:
     async def connect(
         self,
         key: bytes,
-        report: Callable[[str], None],
+        report: Callable[[str], None] = _give_up,
         voting: Callable[[float], None] = lambda _seconds: None,
         pace: Pace | None = None,
     ) -> Connection:
@@ -120,9 +124,7 @@ class Endpoints:
         await tasks.race(asyncio.Future(), *map(keep_asking, self.identity.doubtful))
 
     async def learn(self, connection: Connection) -> None:
-        reply = await connection.persist(
-            lambda _: connection.call(connection.cluster.MemberList, rpc.MemberListRequest())
-        )
+        reply = await connection.ask(connection.cluster.MemberList, rpc.MemberListRequest())
         self._learnt = []
         for url in (
             u for member in reply.members if not member.isLearner for u in member.clientURLs

@@ -3,7 +3,7 @@
 import asyncio
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
@@ -40,6 +40,7 @@ class Follower:
         self.cursor = 0  # the revision that the content has reached
         # The last revision at which the content was seen to equal etcd's, and when etcd was at it.
         self.proved_revision, self.proved_at = 0, 0.0
+        self._equalled = 0
         self.changed_at = 0  # the revision of the last event
         self.progress = Progress(connection)
         self.heard = asyncio.Event()  # set at each reply of the watch
@@ -78,9 +79,14 @@ class Follower:
 
         return map(snapshot, self.inner)
 
-    def prove(self, revision: int, asked_at: float) -> None:
+    def equals(self, revision: int) -> None:
         """The content equalled etcd's at this revision, so events up to it would turn it back."""
         self.cursor = max(self.cursor, revision)
+        self._equalled = max(self._equalled, revision)
+
+    def prove(self, revision: int, asked_at: float) -> None:
+        """The same, once that content has been passed on too."""
+        self.equals(revision)
         self.proved_revision = max(self.proved_revision, revision)
         self.proved_at = max(self.proved_at, asked_at)
 
@@ -98,16 +104,15 @@ class Follower:
         """Never returns: every end of a watch is an error."""
         # From the listed revision, not the next: if that one is a delete and has been compacted,
         # etcd would drop it without a word.
-        create = rpc.WatchCreateRequest(
-            key=self.key_range.start,
-            range_end=self.key_range.end,
+        self.progress = progress = Progress(self.connection)
+        gauge, keys = Gauge(), self.key_range
+        async with self.connection.watching(
+            progress.opened,
+            key=keys.start,
+            range_end=keys.end,
             start_revision=self.cursor,
             watch_id=WATCH_ID,
-        )
-        request, gauge = rpc.WatchRequest(create_request=create), Gauge()
-        self.progress = progress = Progress(connection := self.connection)
-        stream = connection.stream(connection.watch.Watch, request, progress.opened)
-        async with aclosing(stream):
+        ) as stream:
             async for reply in stream:
                 # A refusal comes with `created` set too, and leaves the stream open.
                 if reply.canceled:
@@ -124,7 +129,7 @@ class Follower:
         for event in events:
             kv = event.kv
             key, revision = kv.key, kv.mod_revision
-            if revision <= self.proved_revision:
+            if revision <= self._equalled:
                 continue
             # Never from the header, which runs ahead of the events during catch-up.
             self.cursor = self.changed_at = revision

@@ -29,7 +29,9 @@ class Identity:
 
     def decide(self, waited: bool) -> None:
         """`waited`: the endpoints that have not answered have had their time."""
-        (leader, votes), (_, rivals), *_ = *Counter(self._answers.values()).most_common(), *_NOBODY
+        ranked = Counter(self._answers.values()).most_common(2)
+        leader, votes = ranked[0] if ranked else (0, 0)
+        rivals = ranked[1][1] if len(ranked) > 1 else 0
         if 2 * votes > len(self._voters):
             self.followed = self.settled = leader
             self._trusted.add(leader)
@@ -50,6 +52,3 @@ class Identity:
     def disowns(self, cluster: int) -> bool:
         """Whether following that cluster was a guess, which other endpoints now contradict."""
         return cluster not in self._trusted and cluster in self.strays.values()
-
-
-_NOBODY = (0, 0), (0, 0)

@@ -85,15 +85,12 @@ class LeasedKey:
         self._changed.set()
 
     async def transact(self, **request: Any) -> Any:
-        return await self._call(lambda connection: connection.kv.Txn, rpc.TxnRequest(**request))
+        txn = rpc.TxnRequest(**request)
+        return await self.borrow(lambda each: each.call(each.kv.Txn, txn, _limit(each)))
 
     async def grant(self, ttl: int) -> int:
         """Another lease, which nobody renews."""
-        request = rpc.LeaseGrantRequest(TTL=ttl)
-        return int((await self._call(lambda each: each.lease.LeaseGrant, request)).ID)
-
-    async def _call(self, method: Callable[[Connection], Any], request: Any) -> Any:
-        return await self.borrow(lambda each: each.call(method(each), request, _limit(each)))
+        return await self.borrow(lambda each: each.grant(ttl, _limit(each)))
 
     async def borrow(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         """Work on the connection that `keep` has, and again until etcd has said yes or no."""
@@ -132,13 +129,13 @@ class LeasedKey:
         if not self._lease:
             return
         try:
-            async with aclosing(await self._endpoints.connect(self._key, _give_up)) as connection:
+            async with aclosing(await self._endpoints.connect(self._key)) as connection:
                 # The key first: one that goes with its lease looks lost, and daemons may hold it.
                 if self._ever_written:
                     # A daemon that is behind asks after the revoke, so it must see a drain too.
                     with suppress(NoSpace, LeaseLost):
                         if not self.written.is_set():
-                            await self._put(connection, self._value)
+                            await self._put(connection, self._value, self._lease)
                     await self._delete(connection)
                 with suppress(LeaseLost):
                     revoke = rpc.LeaseRevokeRequest(ID=self._lease)
@@ -197,7 +194,7 @@ class LeasedKey:
             self._changed.clear()
             try:
                 revision = await self._store(connection)
-                await tasks.race(self._changed.wait(), self._deletion(connection, revision))
+                await tasks.race(self._changed.wait(), self._undoing(connection, revision))
             except LeaseLost:
                 self._lease = 0
             except EtcdError as error:
@@ -207,13 +204,14 @@ class LeasedKey:
     async def _store(self, connection: Connection) -> int:
         value, serving, beside = self._value, self._serving, self._beside
         try:
-            if not self._lease:
-                grant, method = rpc.LeaseGrantRequest(TTL=self._ttl), connection.lease.LeaseGrant
-                self._lease = (await connection.call(method, grant, _limit(connection))).ID
+            # A renewal may forget the lease meanwhile, and a key with none would stay for ever.
+            self._lease = lease = self._lease or await connection.grant(
+                self._ttl, _limit(connection)
+            )
             if self._witness:  # after the grant: if etcd is wiped from here on, the put fails
                 await self._witness.check(connection)
             self.offered = True
-            revision = await self._put(connection, value)
+            revision = await self._put(connection, value, lease)
         except NoSpace:
             self.out_of_space = True
             if serving:
@@ -228,8 +226,8 @@ class LeasedKey:
             self.written.set()
         return revision
 
-    async def _put(self, connection: Connection, value: bytes) -> int:
-        request = rpc.PutRequest(key=self._key, value=value, lease=self._lease)
+    async def _put(self, connection: Connection, value: bytes, lease: int) -> int:
+        request = rpc.PutRequest(key=self._key, value=value, lease=lease)
         method = connection.kv.Txn if self._beside else connection.kv.Put
         if self._beside:
             puts = [*(rpc.PutRequest(key=k, value=v) for k, v in self._beside.items()), request]
@@ -242,14 +240,16 @@ class LeasedKey:
         reply = await connection.call(connection.kv.DeleteRange, request, _limit(connection))
         return int(reply.header.revision)
 
-    async def _deletion(self, connection: Connection, revision: int) -> None:
-        """Return once the key has been deleted after this revision, or may have been."""
-        create = {"key": self._key, "start_revision": revision + 1, "filters": ["NOPUT"]}
-        request = rpc.WatchRequest(create_request=create)
-        async with aclosing(connection.stream(connection.watch.Watch, request)) as replies:
+    async def _undoing(self, connection: Connection, revision: int) -> None:
+        """Return once the write of this revision has been undone, or may have been."""
+        async with connection.watching(key=self._key, start_revision=revision + 1) as replies:
             async for reply in replies:
-                if reply.events:
+                if any(event.type == rpc.Event.DELETE for event in reply.events):
                     log.warning("the record is gone from etcd; writing it again")
+                    return
+                # A member that had stalled may yet apply a put that was given up.
+                if any(event.kv.lease == self._lease for event in reply.events):
+                    log.warning("an older write of the record came late; writing it again")
                     return
                 if reply.canceled and not isinstance(from_text(reply.cancel_reason), Denied):
                     return  # a user who may only write goes on without the watch
@@ -257,7 +257,3 @@ class LeasedKey:
 
 def _limit(connection: Connection) -> float:
     return TIMEOUT + 2 * connection.link.latency
-
-
-def _give_up(reason: str) -> None:
-    raise EtcdError(reason)

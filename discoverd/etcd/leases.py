@@ -22,9 +22,7 @@ async def lost(connection: Connection, departed: dict[bytes, Record]) -> dict[by
 async def ended(connection: Connection, leases: set[int]) -> set[int]:
     async def has_ended(lease: int) -> bool:
         request = rpc.LeaseTimeToLiveRequest(ID=lease)
-        reply = await connection.persist(
-            lambda _: connection.call(connection.lease.LeaseTimeToLive, request)
-        )
+        reply = await connection.ask(connection.lease.LeaseTimeToLive, request)
         return bool(reply.TTL < 0)
 
     gone: set[int] = set()

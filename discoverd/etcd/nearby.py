@@ -21,12 +21,6 @@ async def keep_looking(
         for keys in empty():
             start = keys.start[1:] if keys.start.startswith(b"/") else b"/" + keys.start
             with suppress(Denied):
-                if start and await _has_keys(connection, near := KeyRange(start, keys.exact)):
+                near = KeyRange(start, keys.exact)
+                if start and (await connection.count(near)).count:
                     found(keys, near)
-
-
-async def _has_keys(connection: Connection, keys: KeyRange) -> bool:
-    reply = await connection.persist(
-        lambda _: connection.range(key=keys.start, range_end=keys.end, count_only=True)
-    )
-    return bool(reply.count)

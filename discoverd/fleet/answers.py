@@ -1,14 +1,15 @@
 """What one sidecar has to say to each kind of question."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
 from discoverd.catalog.catalog import Catalog
-from discoverd.catalog.service import Service
+from discoverd.catalog.service import Cause, Service, Update
 from discoverd.config.rules import Rule, Scope, concerns
 from discoverd.delivery.receipts import Receipts, has_seen
-from discoverd.fleet.layout import Answer, Ask
+from discoverd.fleet.layout import MAX_ASKS, Answer, Ask
 from discoverd.model import Instance
 from discoverd.records.enforcer import Enforcer
 from discoverd.routing.router import Router
@@ -18,6 +19,9 @@ from discoverd.routing.shares import shortfalls
 class Answers:
     def __init__(self, catalog: Catalog, router: Router, receipts: Receipts) -> None:
         self._catalog, self._router, self._receipts = catalog, router, receipts
+        # A question that waits is thought over several times a second.
+        self._services = lru_cache(maxsize=MAX_ASKS)(lambda keys: list(self._serving(keys)))
+        catalog.listen(self._updated)
 
     def status(self) -> Answer:
         now, services = self._catalog.clock.now(), self._catalog.services.values()
@@ -90,7 +94,11 @@ class Answers:
         names = f": {_listed(receipt.laggards)}" if receipt.laggards else ""
         return receipt.reason and receipt.reason + names
 
-    def _services(self, keys: Scope | None) -> Iterator[Service]:
+    def _updated(self, update: Update) -> None:
+        if update.cause in (Cause.ADDED, Cause.REMOVED, Cause.REBUILT):
+            self._services.cache_clear()
+
+    def _serving(self, keys: Scope | None) -> Iterator[Service]:
         for service in self._catalog.services.values():
             start = service.config.key_range.start.decode()
             near = keys and (start.startswith(keys.prefix) or keys.prefix.startswith(start[:-1]))

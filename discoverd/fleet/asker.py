@@ -4,11 +4,10 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import msgspec
-from aetcd import rpc
 from msgspec.structs import replace
 
 from discoverd.config.rules import Scope
@@ -119,11 +118,12 @@ class Asker:
     async def _listen(self) -> None:
         async def watch(connection: Connection) -> None:
             keys = KeyRange(self._answers)
-            create = {"key": keys.start, "range_end": keys.end, "filters": ["NODELETE"]}
-            request = rpc.WatchRequest(
-                create_request=create | {"start_revision": self.key.revision}
-            )
-            async with aclosing(connection.stream(connection.watch.Watch, request)) as replies:
+            async with connection.watching(
+                key=keys.start,
+                range_end=keys.end,
+                start_revision=self.key.revision,
+                filters=["NODELETE"],
+            ) as replies:
                 async for reply in replies:
                     answers = answers_to(self._ask, keys.start, (e.kv for e in reply.events))
                     self._heard.update(run for run, each in answers.items() if not each.wait)

@@ -78,7 +78,7 @@ class Continuity:
     async def check(self, connection: Connection) -> None:
         marks, lists, asked_at = self._marks, self._lists, self._clock.now()
         before, request = replace(marks), rpc.RangeRequest(key=marks.entry, keys_only=True)
-        reply = await connection.persist(lambda _: connection.call(connection.kv.Range, request))
+        reply = await connection.ask(connection.kv.Range, request)
         self._saw(reply.header.cluster_id, reply.header.revision, asked_at)
         kept = any(kv.create_revision <= before.written <= kv.mod_revision for kv in reply.kvs)
         if before.written and not kept and self._clock.unix() < before.expires:

@@ -40,6 +40,10 @@ class Gate:
         self._ahead: dict[KeyRange, Proof] = {}  # proofs that are newer than that
         self._changes = self._applied = 0  # counts, which differ while rules wait to be applied
 
+    @property
+    def has_rules(self) -> bool:
+        return self.applied_at > -math.inf
+
     async def in_reach(self) -> None:
         """Wait while the mirror dials etcd in vain, so that a sidecar does not dial it twice."""
         with suppress(TimeoutError):

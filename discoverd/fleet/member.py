@@ -47,7 +47,10 @@ class Member:
         self.gate = Gate(
             writer, layout.orders, self.orders, continuity, clock, self._explain_unknown
         )
-        self.is_open = False  # the services may be listed
+        # Of the ranges that the catalog reads, those that may be listed and those that must wait.
+        self._open, self._waiting = set[KeyRange](), set[KeyRange]()
+        self._wanted, self._explained = asyncio.Event(), ""
+        self._last_saved: dict[str, object] = {}
         # It outlasts a kill, so that the next run takes over from this one.
         self._run = store.load(RUN_FILE, str) or secrets.token_hex(8)
         self.presence = Presence(
@@ -62,7 +65,11 @@ class Member:
         """Tell the roster what the catalog reads now, and return what the mirror may follow."""
         roster = self._catalog.roster
         self.presence.reads(roster.by_range, (each.root for each in roster.patterns.values()))
-        return {self._layout.orders, *(self._catalog.key_ranges if self.is_open else ())}
+        self._open &= (wanted := self._catalog.key_ranges)
+        self._waiting, self._explained = wanted - self._open, ""
+        if self._waiting:
+            self._wanted.set()
+        return {self._layout.orders, *self._open}
 
     def status(self) -> FleetStatus:
         unix, key = self._clock.unix(), self.presence.key
@@ -82,26 +89,33 @@ class Member:
         await self._save(RUN_FILE, self._run)
         async with aclosing(tasks.Supervisor()) as answering:
             obeying = self._obey(answering, save)
-            await tasks.race(self.presence.run(), self._open(opened), obeying, answering.failure())
+            await tasks.race(
+                self.presence.run(), self._keep_opening(opened), obeying, answering.failure()
+            )
 
     async def _save(self, name: str, value: object) -> None:
+        self._last_saved[name] = value
         with suppress(TimeoutError):  # a hung disk holds up receipts, but no rule
             await tasks.within(1, self._store.save(name, value))
 
-    async def _open(self, opened: Callable[[], None]) -> None:
-        """A receipt must know of a sidecar before that serves anything from etcd."""
+    async def _keep_opening(self, opened: Callable[[], None]) -> None:
+        """A receipt must know that a sidecar reads some keys before that serves them from etcd."""
         key = self.presence.key
-        while self.gate.applied_at < 0 or not (key.written.is_set() or key.out_of_space):
-            self._explain_unknown()
-            await asyncio.sleep(0.02 if self.gate.listed and not key.failing else 0.1)
-        self.is_open = True
-        opened()
-        await asyncio.Future()
+        while True:
+            await self._wanted.wait()
+            while not (self.gate.has_rules and (key.written.is_set() or key.out_of_space)):
+                self._explain_unknown()
+                await asyncio.sleep(0.02 if self.gate.listed and not key.failing else 0.1)
+            self._wanted.clear()
+            self._open |= self._waiting
+            opened()
 
     def _explain_unknown(self) -> None:
-        if not self.is_open:
-            why = self.gate.error or self.presence.key.error
-            self._writer.lose(Lost(list(self._catalog.key_ranges), f"not in the fleet yet: {why}"))
+        key = self.presence.key
+        why = self.gate.error or (key.error if key.failing else "")
+        if self._waiting and why and why != self._explained:
+            self._explained = why
+            self._writer.lose(Lost(list(self._waiting), f"not in the fleet yet: {why}"))
 
     async def _obey(
         self, supervisor: tasks.Supervisor, save: Callable[[], Awaitable[None]]
@@ -118,6 +132,8 @@ class Member:
             if self.orders.known and (rules != saved[0] or unix > saved[1] + 600):
                 await self._save(RULES_FILE, self.orders.save())
                 saved = rules, unix
+            for name in filter(self._store.has_failed, list(self._last_saved)):
+                await self._save(name, self._last_saved[name])
             await self.gate.apply_rules()
             self._log_problems()
             await tasks.cancel([running.pop(each) for each in running.keys() - set(asks)])

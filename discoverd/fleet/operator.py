@@ -110,7 +110,7 @@ class Operator:
         if wait:
             ask = Ask(format=1, kind="confirm", keys=keys, rules=outcome.rules)
             outcome.round = await self._asker.ask(ask, self._timeout)
-        if wait and outcome.round and outcome.round.complete:
+        if outcome.round and outcome.round.complete:
             stored_now = (await self._stored()).rules
             for rule in outcome.rules:
                 if (now := stored_now.get(self._layout.rule_key(rule))) != rule:
@@ -200,8 +200,8 @@ class Operator:
 
         def enough(so_far: Round) -> bool:
             found = any(a.knows or ask.kind != "lookup" for a in so_far.answers.values())
-            signs = found, not so_far.expected, time.monotonic() > soon
-            return sum(signs) >= 2
+            nobody_left = not so_far.expected
+            return (found or nobody_left) if time.monotonic() > soon else (found and nobody_left)
 
         return await self._asker.ask(ask, SLOW, enough)
 

@@ -57,8 +57,10 @@ class Orders:
         self.rules, self.kept, self.unreadable, self.asks = {}, set(), {}, {}
         self.apply({record.key: record for record in snapshot.records}, unix)
         for key, rule in before.items():
-            now = self.rules.get(key)
-            if now.at < rule.at if now else rule.in_force(unix) and key not in self.unreadable:
+            stored = self.rules.get(key)
+            rolled_back = stored and stored.at < rule.at
+            vanished = not stored and rule.in_force(unix) and key not in self.unreadable
+            if rolled_back or vanished:
                 self.rules[key] = rule
                 self.kept.add(key)
         self.known, self._heard_at = True, unix

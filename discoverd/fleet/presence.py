@@ -48,6 +48,7 @@ class Presence:
         self.first_joined = 0  # the revision, over all runs of this name
         self.twins = False
         self._layout, self._name, self._clock = layout, name, clock
+        self._runs = KeyRange(layout.alive + f"{name}/".encode())
         self._entry_key, self._continuity = layout.entry_key(name), continuity
 
     def reads(self, services: Iterable[KeyRange], roots: Iterable[KeyRange]) -> None:
@@ -73,10 +74,14 @@ class Presence:
         """Call after `run`. Its load balancers go on routing, so it counts for one window more."""
 
         async def farewell(connection: Connection) -> None:
-            grant = rpc.LeaseGrantRequest(TTL=max(1, math.ceil(window)))
-            lease = (await connection.call(connection.lease.LeaseGrant, grant)).ID
+            lease = await connection.grant(max(1, math.ceil(window)))
             last = put(self._entry_key, replace(self.entry, stopped=True), lease)
-            await connection.call(connection.kv.Txn, rpc.TxnRequest(success=[last]))
+            # While another daemon has this name, the entry must stay.
+            alone: dict[str, object] = {"key": self._runs.start, "range_end": self._runs.end}
+            alone |= {"target": "VERSION", "result": "EQUAL", "version": 0}
+            await connection.call(
+                connection.kv.Txn, rpc.TxnRequest(compare=[alone], success=[last])
+            )
 
         await self._continuity.leaving(window)
         await self.key.remove(farewell)
@@ -99,14 +104,15 @@ class Presence:
 
     async def _sweep(self) -> None:
         await self.key.written.wait()
-        layout, first = self._layout, True
         # At first only its own keys, or a fleet that starts together would read N rosters.
-        own = under(self._entry_key, range_end=b""), under(layout.alive + f"{self._name}/".encode())
+        own, first = (under(self._entry_key, range_end=b""), under(self._runs.start)), True
         while True:
             try:
-                pause = SWEEP * await self._sweep_once(own if first else [under(layout.roster)])
+                reads = own if first or self.twins else [under(self._layout.roster)]
+                sharing = await self._sweep_once(reads)
                 # The first pause spreads the fleet's sweeps evenly.
-                pause, first = pause * (random.random() if first else 1), False
+                pause = SWEEP if self.twins else SWEEP * sharing * (random.random() if first else 1)
+                first = False
             except Error as error:
                 pause = SWEEP
                 log.warning("cannot read the fleet's roster", reason=str(error))

@@ -9,11 +9,13 @@ from typing import Any, Literal
 from discoverd.errors import Invalid
 from discoverd.fleet.layout import FORGET_AFTER, Entry, Layout, decode
 
+SERVES_ALL = Entry(format=1)  # in place of one that cannot be read or trusted
+
 
 @dataclass
 class Sidecar:
     name: str
-    entry: Entry = field(default_factory=lambda: Entry(format=1))  # if unreadable, it serves all
+    entry: Entry = SERVES_ALL
     created: int = 0
     modified: int = 0
     runs: list[str] = field(default_factory=list)  # one for each live daemon of this name
@@ -44,15 +46,20 @@ class Sidecar:
 
 def read(layout: Layout, kvs: Iterable[Any]) -> dict[str, Sidecar]:
     sidecars: dict[str, Sidecar] = {}
+    joined: dict[str, int] = {}
     entry = cache(partial(decode, kind=Entry))  # most are the same
     for kv in kvs:
         if kv.key.startswith(layout.alive):
             name, _, run = kv.key[len(layout.alive) :].decode(errors="replace").rpartition("/")
             sidecars.setdefault(name, Sidecar(name)).runs.append(run)
+            joined[name] = kv.mod_revision
         elif kv.key.startswith(layout.known):
             name = kv.key[len(layout.known) :].decode(errors="replace")
             sidecar = sidecars.setdefault(name, Sidecar(name))
             sidecar.created, sidecar.modified = kv.create_revision, kv.mod_revision
             with suppress(Invalid):
                 sidecar.entry = entry(kv.value)
+    for name, revision in joined.items():
+        if sidecars[name].modified != revision:  # a daemon writes both at once, so a twin wrote it
+            sidecars[name].entry = SERVES_ALL
     return dict(sorted(sidecars.items()))

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import grpc
 
+from discoverd.delivery.consumers import Consumers
 from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
 
 Call = grpc.aio.ServicerContext[Any, Any]
@@ -27,9 +28,10 @@ async def abort(call: Call, error: Error) -> NoReturn:
 
 
 @asynccontextmanager
-async def streaming(call: Call) -> AsyncIterator[None]:
+async def streaming(call: Call, consumers: Consumers) -> AsyncIterator[None]:
     try:
-        yield
+        with consumers.counting_refusal(*caller(call)):
+            yield
     except Error as error:
         await abort(call, error)
     except grpc.aio.InternalError:  # a write to a client that has gone, which is no fault

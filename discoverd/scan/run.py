@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import NoReturn
 
 from discoverd.config.schema import EtcdConfig
-from discoverd.errors import Unavailable
 from discoverd.etcd.connection import check_files
 from discoverd.etcd.endpoints import Endpoints
 from discoverd.model import Record
@@ -20,7 +18,7 @@ async def survey(
     """Also return the parts of `wanted` that were read."""
     check_files(config)
     found = Survey()
-    async with aclosing(await Endpoints(config).connect(wanted.start, _give_up)) as connection:
+    async with aclosing(await Endpoints(config).connect(wanted.start)) as connection:
         spans = await pages.readable(connection, wanted, config.user)
         for span in spans:
             async for page in pages.read(connection, span):
@@ -28,7 +26,3 @@ async def survey(
                     found.take(Record(kv.key, kv.value, kv.create_revision))
                 progress(found.keys)
     return found, spans
-
-
-def _give_up(reason: str) -> NoReturn:
-    raise Unavailable(f"cannot read etcd: {reason}")

@@ -37,6 +37,9 @@ class Store:
     def error(self) -> str | None:
         return next((reason for reason, _ in self._failures.values()), None)
 
+    def has_failed(self, name: str) -> bool:
+        return name in self._failures
+
     def status(self) -> StateStatus:
         return StateStatus(str(self.folder), self.error)
 

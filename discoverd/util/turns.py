@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from time import monotonic
+from typing import TypeVar
 
 from discoverd.errors import Error
+
+T = TypeVar("T")
 
 TURN = 0.004
 BRIEF = 0.0003  # a first try while others are waiting; enough for a small set
@@ -62,6 +65,13 @@ async def finish(steps: Iterable[object]) -> None:
         if monotonic() > pause_at:
             await pause()
             pause_at = monotonic() + TURN
+
+
+async def collect(items: Iterable[T]) -> list[T]:
+    """Like `list`, for items that take long to make."""
+    made: list[T] = []
+    await finish(map(made.append, items))
+    return made
 
 
 async def pause() -> None:

@@ -31,11 +31,14 @@ class Version(NamedTuple):
     commits: int = 0  # as `git describe` counts them
 
 
-@lru_cache(maxsize=4096)
 def parse(text: str) -> Version | None:
     """Read a version, with or without a leading `v` and its minor and patch parts."""
-    text = text.strip()
-    if len(text) > MAX_LENGTH or not text.isascii():
+    return _parse(text.strip()) if len(text) <= MAX_LENGTH else None
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str) -> Version | None:
+    if not text.isascii():
         return None
     tag, commits = text[1:] if text[:1] in "vV" else text, 0
     if described := _DESCRIBED.fullmatch(tag):

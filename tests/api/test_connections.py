@@ -94,3 +94,17 @@ def test_idle_sockets_give_way_when_descriptors_run_out(etcd, serve, idle, liste
     daemon.redial()
     assert daemon.grpc_get().revision == revision
     assert daemon.status()["state"]["error"] is None
+
+
+def test_readers_that_stall_hold_few_long_reports(etcd, serve, stack):
+    etcd.load({f"svc/web/{n:01000}": session("127.0.0.1:1") for n in range(6000)})
+    daemon, path = serve(), "/v1/services/web/explain"
+    stalled = [stack.enter_context(socket.socket()) for _ in range(4)]
+    for link in stalled:
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        link.connect(("127.0.0.1", int(daemon.http.split(":")[1])))
+        link.sendall((REQUEST % path).encode())
+        assert link.recv(12) == b"HTTP/1.1 200"
+    assert (daemon.get(path).status, daemon.get(path + "?limit=50").status) == (429, 200)
+    stalled[0].close()
+    assert len(daemon.explain()) == 6000

@@ -94,3 +94,13 @@ def test_a_transaction_over_services_that_share_a_watch_is_one_batch(etcd, serve
     watch.next()
     etcd.put("svc/web/1", session("127.0.0.2:1"))
     assert [len(each.instances) for each in watch.next().sets] == [1, 1]
+
+
+def test_a_health_watch_keeps_no_long_name(serve):
+    watch = health_pb2_grpc.HealthStub(serve().channel).Watch
+    assert (
+        next(watch(health_pb2.HealthCheckRequest())).status
+        == health_pb2.HealthCheckResponse.SERVING
+    )
+    long = health_pb2.HealthCheckRequest(service="x" * 1000)
+    assert refusal(lambda: next(watch(long)))[0] == "INVALID_ARGUMENT"

@@ -148,3 +148,44 @@ def test_a_sidecar_at_rest_writes_nothing(etcd, sidecar):
     revision = etcd.revision()
     until(lambda: daemon.status()["uptime_seconds"] > 12, step=0.5)
     assert (etcd.revision(), daemon.set()["stale"]) == (revision, False)
+
+
+def test_a_sidecar_never_joins_without_a_lease(etcd, proxy, sidecar):
+    sidecar("one", endpoints=proxy.address)
+    proxy.cut()
+    etcd.revoke_all()
+    since = etcd.revision()
+    proxy.heal()
+    proxy.delay(0.2)  # the renewal takes one round trip, and the checks before the put take two
+    until(lambda: etcd.read("discoverd/roster/alive/"))
+    alive = {"key": b"discoverd/roster/alive/", "range_end": b"discoverd/roster/alive0"}
+    for revision in range(since, etcd.revision() + 1):
+        reply = etcd.call(etcd.kv.Range, rpc.RangeRequest(**alive, revision=revision))
+        assert all(kv.lease for kv in reply.kvs)
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_sidecar_counts_after_its_twin_has_gone(etcd, sidecar, blocked, ending):
+    sidecar("two")
+    one = sidecar("one")
+    staying = etcd.read("discoverd/roster/alive/")
+    twin = sidecar("one", WEB.replace("web", "api"))
+    one.child.send(signal.SIGSTOP)  # it does not get to mend anything
+    getattr(twin.child, ending)()
+    for key in etcd.read("discoverd/roster/alive/").keys() - staying:
+        etcd.delete(key)
+    etcd.put("svc/web/1", DRAINING)
+    blocked("sidecar one", *WAIT)
+    assert b"stopped" not in etcd.read("discoverd/roster/known/one")["discoverd/roster/known/one"]
+
+
+def test_a_new_service_is_unknown_until_the_roster_has_it(etcd, proxy, sidecar):
+    etcd.put("svc/api/1", session(B))
+    daemon = sidecar("one", endpoints=proxy.address)
+    proxy.ban(b"roster/alive")
+    until(lambda: daemon.status()["etcd"]["connections"] > 1)
+    daemon.reload(daemon.config.read_text() + WEB.replace("web", "api"))
+    daemon.synced(etcd.put("svc/web/3", session(B)))
+    until(lambda: "not in the fleet yet" in daemon.get("/v1/services/api").text, 10)
+    proxy.heal()
+    settles(lambda: daemon.addresses("api"), [B])

@@ -230,3 +230,13 @@ def test_the_documented_roles_are_enough_and_less_is_unknown(
 
     outsider = sidecar("two", WEB, flags=login("Plain"), ready=False)
     until(lambda: "permission denied" in outsider.get("/v1/services/web").text)
+
+
+def test_rules_are_saved_once_the_disk_works_again(etcd, sidecar, command):
+    etcd.load(THREE)
+    daemon = sidecar("one")
+    (file := daemon.state_file.with_name("fleet-rules")).unlink()
+    file.mkdir()
+    command("fleet", "disable", "web", B)
+    file.rmdir()
+    until(lambda: (saved := Store(file.parent).load(file.name, SavedRules)) and saved.rules, 10)

@@ -92,3 +92,10 @@ def test_an_expired_token_is_replaced_quietly(tmp_path, stack, register):
     until(lambda: '"registered"' in child.output and relay.refusals > 1)
     etcd.login()
     assert (record(etcd).version, "interrupted" in child.output) == (1, False)
+
+
+def test_a_put_that_comes_late_does_not_stay(etcd, register):
+    register(A, "--ttl", "1h")
+    first = until(lambda: record(etcd))
+    etcd.put(first.key.decode(), "what it once wrote", first.lease)
+    until(lambda: record(etcd).value == first.value, 10)

@@ -10,6 +10,8 @@ from functools import partial
 
 import dns.message
 import dns.query
+import dns.rcode
+import grpc
 import psutil
 import pytest
 
@@ -264,3 +266,48 @@ def test_a_long_poll_counts_while_its_large_answer_is_encoded(etcd, serve):
         etcd.delete("svc/web/0")
         until(lambda: daemon.set("web", "/drained?address=127.0.0.2:1")["drained"], step=0)
         assert select.select([poll], [], [], 0)[0]
+
+
+def test_a_stream_that_was_open_before_does_not_stand_for_a_lost_one(etcd, serve):
+    etcd.put("svc/web/1", session(A))
+    daemon = serve(SHORT.format("1h") + WEB.replace("web", "api"))
+    stays, leaves = Ads(daemon), Ads(daemon)
+    for ads in (stays, leaves):
+        ads.ask(EDS, "web")
+        ads.answer(ads.next())
+    leaves.close()
+    settles(lambda: daemon.status()["xds"]["connected"], 1)
+    stays.ask(EDS, "web", "api")
+    stays.answer(stays.next())
+    etcd.put("svc/web/1", DRAINING)
+    stays.answer(stays.next())
+    settles(lambda: receipt(daemon)["laggards"], ["xds 127.0.0.1 tester, disconnected"], 10)
+
+
+@pytest.mark.parametrize("limit", ["views", "watchers"])
+@pytest.mark.parametrize("kind", ["xds", "grpc", "sse"])
+def test_a_stream_that_a_limit_turns_away_counts(etcd, serve, kind, limit):
+    etcd.put("svc/web/1", DRAINING)
+    daemon = serve(SHORT.format("1h") + f"[limits]\n{limit} = 1")
+    daemon.events(query="?label=a=b").next()
+    if kind == "sse":
+        assert daemon.get("/v1/services/web/events?min_version=1.0.0").status == 429
+    else:
+        if kind == "xds":
+            (stream := Ads(daemon)).ask(EDS, "web~1.0.0")
+        else:
+            stream = daemon.grpc_watch({"service": "web", "min_version": "1.0.0"})
+        with pytest.raises(grpc.RpcError, match=f"limits.{limit}"):
+            stream.next()
+    assert [each.split()[0] for each in receipt(daemon)["laggards"]] == ["poller"]
+
+
+def test_a_dns_client_that_got_servfail_counts(etcd, serve):
+    etcd.put("svc/web/1", DRAINING)
+    etcd.kill()
+    port = free_port()
+    daemon = serve(SHORT.format("1h"), flags=["--dns", f"127.0.0.1:{port}"], ready=False)
+    query = dns.message.make_query("web.discoverd.", "A")
+    assert dns.query.udp(query, "127.0.0.1", 10, port).rcode() == dns.rcode.SERVFAIL
+    etcd.start()
+    settles(lambda: receipt(daemon)["laggards"], ["poller 127.0.0.1 DNS A"], 10)

@@ -1,5 +1,6 @@
 """The protocol's corners. Real Envoy and gRPC clients are in tests/programs."""
 
+import grpc
 import pytest
 
 from discoverd.outputs.xds.resources import CDS, EDS, LDS
@@ -79,3 +80,12 @@ def test_draining_endpoints_never_let_envoy_eject_the_last_ready_one(etcd, serve
     assert assignments(ads.answer(ads.next())) == {"web": [(1, "HEALTHY")]}
     etcd.put("svc/web/3", session("127.0.0.1:3"))
     assert assignments(ads.next()) == {"web": [(1, "HEALTHY"), (2, "DRAINING"), (3, "HEALTHY")]}
+
+
+def test_a_padded_name_is_no_resource_and_too_many_are_refused(serve):
+    ads = Ads(serve())
+    ads.ask(EDS, "web", "web~1.0.0" + " " * 1000)
+    assert list(assignments(ads.answer(ads.next()))) == ["web"]
+    ads.ask(EDS, *map(str, range(50_001)))
+    with pytest.raises(grpc.RpcError, match="50000 resources at most"):
+        ads.next(10)

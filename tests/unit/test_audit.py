@@ -88,3 +88,14 @@ def test_it_passes_exactly_when_the_content_equals_etcds(writes, read_at, delive
 )
 def test_which_releases_are_asked_for_progress(trusted, releases):
     assert {is_trusted(each) for each in releases.split()} == {trusted}
+
+
+async def test_events_that_cancel_out_are_not_taken_by_half():
+    model = Model([(b"s/1", False, 0), (b"s/1", True, 0)], read_at=2, delivered=0)
+
+    async def passed_on():
+        model.follower.take(model.events[0])
+
+    await audit.audit_changes(model.follower, passed_on, 0)
+    model.follower.take(model.events[1])
+    assert model.follower.modified == {}

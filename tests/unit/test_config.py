@@ -151,3 +151,8 @@ def test_the_prefer_flag_replaces_that_of_every_service_and_pattern(load):
 
 def test_every_format_has_a_reader():
     assert set(get_args(get_type_hints(ServiceConfig)["format"])) == FORMATS.keys()
+
+
+def test_patterns_that_differ_only_in_punctuation_both_count(load):
+    prefixes = ["svc/{service}/", "/svc/{service}/"]
+    assert [each.prefix for each in load("", pattern=prefixes).patterns.values()] == prefixes

@@ -4,11 +4,17 @@ import asyncio
 import random
 from bisect import bisect_right
 
+import pytest
+
 from discoverd.catalog import views
 from discoverd.catalog.spells import ERROR, Spells
 from discoverd.config.filters import Filter
+from discoverd.delivery.subscription import Fanout, Kind
+from discoverd.errors import TooMany
 from discoverd.model import Batch
+from discoverd.routing.router import Router
 from discoverd.util import turns
+from discoverd.util.tasks import Supervisor
 from tests.support.catalog import KEYS, listed, record
 
 
@@ -73,3 +79,32 @@ def test_a_lag_is_never_understated_and_barely_overstated():
     for has in (rng.randrange(1, changes[-1]) for _ in range(1000)):
         true = changes[-1] - changes[bisect_right(changes, has)]
         assert true <= changes[-1] - spells.first_after(has) <= true * (1 + ERROR)
+
+
+async def test_a_read_of_too_many_filters_ends_at_the_limit():
+    catalog, made = listed([record(1)]), set()
+    limit = catalog.roster.config.limits.views
+    await turns.warm(
+        lambda: [made.add(catalog.view("s", Filter.of(f"0.{n}.0"))) for n in range(2 * limit)]
+    )
+    assert len(made) == limit
+
+
+def test_the_filtered_sets_of_one_stream_are_bounded(monkeypatch):
+    monkeypatch.setattr(views, "STREAM_BYTES", 300_000)
+    catalog = large()
+    filtered = [catalog.view("s", Filter.of(f"0.{n}.0")) for n in range(2)]
+    subscription = Fanout(catalog, Router(Supervisor()), print).open(Kind("test"), "")
+    subscription.follow([catalog.view("s"), filtered[0]])
+    with pytest.raises(TooMany):
+        subscription.follow(filtered)
+
+
+def test_a_departure_is_forgotten_after_a_day_but_still_awaited():
+    catalog = listed([record(n, f"127.0.0.2:{n}") for n in (1, 2)])
+    service = catalog.service("s")
+    catalog.apply(Batch(KEYS, {b"s/1": None}, 2))
+    left = service.departures.get("127.0.0.2:1")
+    catalog.clock.run(86_401)
+    catalog.apply(Batch(KEYS, {b"s/2": None}, 3))
+    assert (service.departures.latest(), service.departures.horizon) == (["127.0.0.2:2"], left)

@@ -29,6 +29,10 @@ class Askers:
         groups = self._groups.setdefault(view, {})
         return groups.setdefault(kind, (view.changed_at, set()))[1].add
 
+    def unanswered(self, view: View, kind: str, peer: Any) -> None:
+        """It goes on with the answer that it has."""
+        self._pollers.note((peer[0], f"DNS {kind}", view), peer, None)
+
     def end(self, view: View) -> None:
         """Its answers are out of date."""
         self._report(view)

@@ -14,7 +14,7 @@ from discoverd.catalog.view import View
 from discoverd.outputs import listeners
 from discoverd.outputs.context import Context
 from discoverd.outputs.descriptors import close_oldest
-from discoverd.outputs.dns.askers import Askers
+from discoverd.outputs.dns.askers import Askers, Note
 from discoverd.outputs.dns.cache import ReplyCache
 from discoverd.outputs.dns.query import HEADER, Unreadable, read
 from discoverd.outputs.dns.udp import Receive, Send, receiver_and_sender
@@ -93,6 +93,8 @@ class _Server:
                     await writer.drain()
                 await asyncio.sleep(0)  # a pipelining client never makes the reads wait
         self._connections.pop(writer.transport, None)
+        if writer.transport.get_write_buffer_size():  # a close waits until the client has read it
+            asyncio.get_running_loop().call_later(1, writer.transport.abort)
 
     async def _reply(self, packet: bytes, peer: Any, tcp: bool) -> bytes | None:
         # Answering an answer could start a loop between two servers.
@@ -116,7 +118,12 @@ class _Server:
         if view and tcp and replies.left_out:
             self._left_out[view] = replies.left_out
         self._cache.make_room()
-        note = self.askers.of(view, rdatatype.RdataType.to_text(query.kind)) if view else _no_note
+        kind = rdatatype.RdataType.to_text(query.kind)
+        note: Note = _no_note
+        if view and answer.code == rcode.SERVFAIL:
+            self.askers.unanswered(view, kind, peer)
+        elif view:
+            note = self.askers.of(view, kind)
         note(peer)
         if not (reply := next(turns := iter(replies), None)):
             return await self._answer(packet, peer, tcp)  # it has ceased to hold just now

@@ -94,7 +94,7 @@ class Zone:
         try:
             return about(), service.whole
         except Error:
-            return Answer(rcode.SERVFAIL), None
+            return Answer(rcode.SERVFAIL), service.whole
 
     def _no_service(self, text: str) -> Answer:
         roster, owners = self._roster, [owner for _, owner in _readings(text)]
@@ -179,7 +179,7 @@ def _kind(ip: str) -> RdataType:
 
 
 def _packed(ip: str) -> bytes:
-    return ip_address(ip).packed if ":" in ip else socket.inet_aton(ip)
+    return socket.inet_pton(socket.AF_INET6 if ":" in ip else socket.AF_INET, ip)
 
 
 @lru_cache(maxsize=4096)

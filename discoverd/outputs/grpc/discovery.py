@@ -53,7 +53,7 @@ class Discovery:
         return messages.whole_set(view, now) if stale else view.cache.get(messages.whole_set, view)
 
     async def _watch(self, request: WatchRequest, call: Call) -> None:
-        async with streaming(call):
+        async with streaming(call, self._consumers):
             if not 0 < len(request.selectors) <= MAX_SELECTORS:
                 raise Invalid(f"give 1 to {MAX_SELECTORS} selectors")
             selected = [_selected(selector.SerializeToString()) for selector in request.selectors]
@@ -77,9 +77,8 @@ async def _stream(subscription: Subscription, call: Call) -> None:
         selectors.setdefault(view, []).append(index)
     while delivery := await subscription.next():
         sets = [
-            messages.update(view, delivery.at, index, keys)
+            messages.update(view, delivery.at, selectors[view], keys)
             for view, keys in delivery.views.items()
-            for index in selectors[view]
         ]
         for message in messages.batch(chain.from_iterable(sets)):
             await call.write(message)

@@ -23,7 +23,9 @@ def pieces_of(view: View) -> list[bytes]:
     return view.cache.get(_pieces, view)
 
 
-def update(view: View, now: float, selector: int, keys: set[bytes] | None) -> Iterator[bytes]:
+def update(
+    view: View, now: float, selectors: list[int], keys: set[bytes] | None
+) -> Iterator[bytes]:
     """One watched set as it is now, or with `keys` its delta, in as many parts as its size needs.
 
     The parts are joined as they are sent, so a slow client costs one message and not a whole copy.
@@ -35,9 +37,13 @@ def update(view: View, now: float, selector: int, keys: set[bytes] | None) -> It
         pieces = _encode([instance for instance in found.values() if instance])
         removed = [key.decode() for key, instance in found.items() if not instance]
         pieces += [AddressSet(removed=[key]).SerializeToString() for key in removed]
-    header = _header(view, now, selector=selector, delta=keys is not None).SerializeToString()
+    header = _header(view, now, delta=keys is not None).SerializeToString()
     return (
-        header + (_DELTA if n else b"") + part for n, part in enumerate(pack(pieces, MAX_MESSAGE))
+        b"".join(
+            [header, AddressSet(selector=selector).SerializeToString(), _DELTA if n else b"", part]
+        )
+        for selector in selectors
+        for n, part in enumerate(pack(pieces, MAX_MESSAGE))
     )
 
 

@@ -11,13 +11,16 @@ from grpc_reflection.v1alpha import reflection
 
 from discoverd.catalog.catalog import Catalog
 from discoverd.config.schema import ListenConfig
+from discoverd.errors import Invalid
 from discoverd.outputs import listeners
 from discoverd.outputs.context import Context
 from discoverd.outputs.grpc.discovery import Discovery
-from discoverd.outputs.grpc_calls import Call
+from discoverd.outputs.grpc_calls import Call, abort
 from discoverd.util import files, tasks
 from discoverd.util.tcp import listen
 from discoverd.v1.methods import SERVICE
+
+MAX_HEALTH_NAME = 256
 
 _OPTIONS = [
     # On by default, and then a second daemon on this port would silently take half the calls.
@@ -46,7 +49,7 @@ async def serve(context: Context) -> AsyncIterator[None]:
     server = grpc.aio.server(options=options, interceptors=guards)
     for name, methods in {SERVICE: Discovery(context).methods(), **context.grpc_services}.items():
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
-    checks = health.aio.HealthServicer()
+    checks = _Health()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection(
         [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
@@ -93,6 +96,14 @@ async def _report_health(catalog: Catalog, checks: Any) -> None:
             for name in ("", SERVICE):
                 await checks.set(name, statuses.SERVING if reported else statuses.NOT_SERVING)
         await tasks.wait_for_event(changed, None)
+
+
+class _Health(health.aio.HealthServicer):  # type: ignore[misc]  # the library has no types
+    async def Watch(self, request: Any, context: Call) -> None:
+        """It needs no token, and the library keeps the name for as long as the call lasts."""
+        if len(request.service) > MAX_HEALTH_NAME:
+            await abort(context, Invalid(f"a name may have {MAX_HEALTH_NAME} characters at most"))
+        await super().Watch(request, context)
 
 
 class _TokenGuard(grpc.aio.ServerInterceptor):

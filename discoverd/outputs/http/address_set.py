@@ -115,6 +115,14 @@ class AddressesRoute(SetRoute):
 async def events(
     context: Context, name: str, query: Query, request: web.BaseRequest
 ) -> web.StreamResponse:
+    agent = request.headers.get("User-Agent", "")
+    with context.consumers.counting_refusal(connection_of(request).peer, agent):
+        return await _stream(context, name, query, request)
+
+
+async def _stream(
+    context: Context, name: str, query: Query, request: web.BaseRequest
+) -> web.StreamResponse:
     await turns.warm(lambda: context.catalog.view(name, query.filter, waiting=True))
     kind = Kind("sse", strict=True, lingers=True, encode=lambda view: _json(view, None))
     view = context.catalog.view(name, query.filter, waiting=True)

@@ -27,7 +27,7 @@ async def metrics(context: Context, _query: object, _request: object) -> web.Str
 
     await status.count(context.catalog.services.values())
     parts = [generate_latest(PROCESS_COLLECTOR), *_of_daemon(context)]
-    await turns.finish(map(parts.append, _of_services(context)))
+    parts += await turns.collect(_of_services(context))
     return responses.in_parts(parts, {"Content-Type": CONTENT_TYPE})
 
 

@@ -2,18 +2,22 @@
 
 import asyncio
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import msgspec
 from aiohttp import web
 
 from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
 from discoverd.util.pieces import pack
+from discoverd.util.tasks import within
 from discoverd.v1 import replies
 
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
 PIECE = 512 << 10  # of a long body, written between other work
+STALLED = 30.0  # a client that takes longer over one piece is cut off, which frees the body
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _STATUS = {Invalid: 400, NotFound: 404, TooMany: 429, Unavailable: 503}
 
@@ -31,10 +35,10 @@ def in_parts(parts: Sequence[bytes], headers: dict[str, str]) -> web.StreamRespo
     """A body that may be too large to be joined, or sent in one go."""
     if (length := sum(map(len, parts))) <= PIECE:
         return web.Response(body=b"".join(parts), headers=headers)
-    return _Long(parts, {**headers, "Content-Length": str(length)})
+    return Long(parts, {**headers, "Content-Length": str(length)})
 
 
-class _Long(web.StreamResponse):
+class Long(web.StreamResponse):
     def __init__(self, parts: Sequence[bytes], headers: dict[str, str]) -> None:
         super().__init__(headers=headers)
         self._parts = parts
@@ -42,16 +46,23 @@ class _Long(web.StreamResponse):
     async def prepare(self, request: web.BaseRequest) -> None:
         await super().prepare(request)
         parts, self._parts = self._parts, ()
-        await write(self, () if request.method == "HEAD" else parts)
+        try:
+            await write(self, () if request.method == "HEAD" else parts, STALLED)
+        except TimeoutError:
+            if request.transport:
+                request.transport.abort()
+            raise ConnectionAbortedError from None
 
 
-async def write(response: web.StreamResponse, parts: Iterable[bytes]) -> None:
+async def write(
+    response: web.StreamResponse, parts: Iterable[bytes], timeout: float | None = None
+) -> None:
     """In small pieces, so that a slow client costs no copy of a large page."""
     cut = (memoryview(p)[at : at + PIECE] for p in parts for at in range(0, len(p), PIECE))
     for number, piece in enumerate(pack(cut, PIECE)):
         if number:
             await asyncio.sleep(0)
-        await response.write(piece)
+        await within(timeout, response.write(piece))
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:

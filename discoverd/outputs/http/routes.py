@@ -1,9 +1,9 @@
 """The table of routes, with the parameters that each accepts and the type of its reply."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from aiohttp import web
 from yarl import URL
@@ -22,9 +22,9 @@ from discoverd.outputs.http import (
     query,
     traefik,
 )
+from discoverd.outputs.http.long_reports import SHORT, LongReports
+from discoverd.outputs.http.responses import Handler
 from discoverd.v1 import incidents, replies
-
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _POLLING = (*query.FILTERS, "after", "wait", "max_stale")
 _HISTORY = ("since", "address", "limit")
@@ -39,6 +39,7 @@ class Route(NamedTuple):
     media_type: str = "application/json"
     needs_set: bool = False  # so it can answer 503
     required: str | None = None  # one of the parameters
+    is_report: bool = False  # with no `limit`, it lists every key or event
 
 
 ROUTES = {
@@ -88,6 +89,7 @@ ROUTES = {
         replies.Explanation,
         (*query.FILTERS, "search", "offset", "limit"),
         needs_set=True,
+        is_report=True,
     ),
     "/v1/services/{name}/drained": Route(
         inspection.drained,
@@ -111,6 +113,7 @@ ROUTES = {
         incidents.History,
         _HISTORY,
         needs_set=True,
+        is_report=True,
     ),
     "/v1/services/{name}/timeline": Route(
         overview.timeline,
@@ -127,6 +130,7 @@ ROUTES = {
         incidents.History,
         _HISTORY,
         needs_set=True,
+        is_report=True,
     ),
     "/v1/overview": Route(
         overview.overview,
@@ -170,19 +174,19 @@ ROUTES = {
 _SERVED = ROUTES | dict.fromkeys(files.FILES, Route(files.static, "file", "A file of the package"))
 
 
-def route(context: Context, url: URL) -> Handler:
+def route(context: Context, url: URL, reports: LongReports) -> Handler:
     parts = (url.path.rstrip("/") or "/").split("/")
     names = parts[3:4] if parts[1:3] == ["v1", "services"] else []
     pattern = "/".join([*parts[:3], "{name}", *parts[4:]] if names else parts)
     if pattern not in _SERVED:
         raise NotFound(f"no route {quoted(url.path)}; {suggest(pattern, _SERVED)}")
-    answer, parameters = _SERVED[pattern].answer, _SERVED[pattern].parameters
-    arguments = (context, *names, query.parse(url, parameters))
-    handler: Handler = (
-        answer(*arguments)
-        if isinstance(answer, type)
-        else partial(_timed, partial(answer, *arguments))
-    )
+    found = _SERVED[pattern]
+    asked = query.parse(url, found.parameters)
+    if isinstance(found.answer, type):
+        return cast(Handler, found.answer(context, *names, asked))
+    handler = partial(_timed, partial(found.answer, context, *names, asked))
+    if found.is_report and (asked.limit is None or asked.limit > SHORT):
+        return partial(reports.send, handler)
     return handler
 
 

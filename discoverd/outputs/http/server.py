@@ -13,7 +13,9 @@ from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
 from discoverd.outputs.http.connection import Server, connection_of
 from discoverd.outputs.http.guard import Guard
-from discoverd.outputs.http.routes import Handler, route
+from discoverd.outputs.http.long_reports import LongReports
+from discoverd.outputs.http.responses import Handler
+from discoverd.outputs.http.routes import route
 from discoverd.util import address
 
 REMEMBERED_URLS = 2048  # each long poll's URL is new, so this fills and is emptied
@@ -26,6 +28,7 @@ class _Dispatcher:
     def __init__(self, context: Context, guard: Guard) -> None:
         self._context, self._guard = context, guard
         self._handlers: dict[str, Handler] = {}
+        self._reports = LongReports()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         guard = self._guard
@@ -49,7 +52,8 @@ class _Dispatcher:
     def _route(self, request: web.BaseRequest) -> Handler:
         if len(self._handlers) >= REMEMBERED_URLS:
             self._handlers.clear()
-        handler = self._handlers[request.raw_path] = route(self._context, request.rel_url)
+        handler = route(self._context, request.rel_url, self._reports)
+        self._handlers[request.raw_path] = handler
         return handler
 
 

@@ -1,7 +1,7 @@
 """The daemon's account of itself and of its services, for /status and the status page."""
 
+from collections import Counter
 from collections.abc import Iterable
-from heapq import nlargest
 from itertools import islice
 from typing import Any
 
@@ -13,7 +13,6 @@ from discoverd.catalog.freshness import Source
 from discoverd.catalog.pattern import Pattern
 from discoverd.catalog.service import Service
 from discoverd.delivery.progress import Progress
-from discoverd.model import chunks
 from discoverd.outputs.context import Context
 from discoverd.util import turns
 from discoverd.v1.replies import PatternStatus, ServiceStatus
@@ -53,10 +52,7 @@ async def count(services: Iterable[Service]) -> None:
 
 async def services(catalog: Catalog, wanted: list[Service], named: bool) -> list[ServiceStatus]:
     await count(wanted)
-    rows: list[ServiceStatus] = []
-    parts = chunks(service_status(catalog, each, named) for each in wanted)
-    await turns.finish(map(rows.extend, parts))
-    return rows
+    return await turns.collect(service_status(catalog, each, named) for each in wanted)
 
 
 def troubles(service: Service, now: float) -> list[str]:
@@ -104,7 +100,7 @@ def service_status(catalog: Catalog, service: Service, named: bool) -> ServiceSt
 def _commonest(versions: dict[str, int]) -> dict[str, int]:
     if len(versions) <= MAX_VERSIONS:
         return versions
-    return dict(nlargest(MAX_VERSIONS, versions.items(), lambda each: each[1]))
+    return dict(Counter(versions).most_common(MAX_VERSIONS))
 
 
 def _worded(trouble: str, service: Service, hint: str | None) -> str:

@@ -52,7 +52,7 @@ class _Ads:
             await call.abort(grpc.StatusCode.UNIMPLEMENTED, MISSING)
         from discoverd.outputs.xds.stream import ADS, Stream
 
-        async with streaming(call):
+        async with streaming(call, self._context.consumers):
             with self._context.consumers.subscribe(ADS, "") as subscription:
                 self._streams.add(stream := Stream(self._context, call, subscription))
                 try:

@@ -10,8 +10,11 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 from google.protobuf.any_pb2 import Any as Packed
 from xxhash import xxh3_64_hexdigest
 
+from discoverd.errors import TooMany
 from discoverd.util.pieces import nested
 from discoverd.v1.replies import XdsTypeStatus
+
+MAX_NAMES = 50_000
 
 
 class TypeState:
@@ -38,6 +41,8 @@ class TypeState:
             else:
                 self.nack, self._acked_version = None, self._sent_version
                 self.acks += 1
+        if len(request.resource_names) > MAX_NAMES:
+            raise TooMany(f"a request may name {MAX_NAMES} resources at most")
         names = frozenset(request.resource_names)
         if self.requested and names == self.names:
             return False
