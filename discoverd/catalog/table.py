@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -40,14 +41,19 @@ class Table:
         self.members = Members()
         self.skipped: dict[bytes, Skip] = {}
         self.held: dict[bytes, str] = {}  # key to address
-        self.reader = Reader(config, rules)
         self.canary = config.canary
+        self._config, self._rules = config, rules
         self._held_at: dict[str, set[bytes]] = {}
         self._picks = config.pick == "oldest"
         self._ranks: dict[bytes, tuple[bool, int, bytes]] = {}
         self._oldest: bytes | None = None
         self._skips = _NO_SKIPS.copy()
         self._counts: Counts | None = None
+
+    @cached_property
+    def reader(self) -> Reader:
+        """A service's first table is replaced before it has read anything."""
+        return Reader(self._config, self._rules)
 
     @property
     def counts(self) -> Counts:

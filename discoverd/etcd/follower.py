@@ -63,9 +63,9 @@ class Follower:
 
         def take(kvs: Sequence[Any]) -> None:
             for kv in kvs:
-                key = kv.key
-                modified[key] = kv.mod_revision
-                records.append(Record(key, kv.value, kv.create_revision, False, kv.lease))
+                key, created, written = kv.key, kv.create_revision, kv.mod_revision
+                modified[key] = created if written == created else written  # one object, not two
+                records.append(Record(key, kv.value, created, False, kv.lease))
 
         revision, _ = await read_range(self.connection, self.key_range, take)
         self.prove(revision, asked_at)

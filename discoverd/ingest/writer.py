@@ -14,6 +14,7 @@ from discoverd.config.rules import Rule
 from discoverd.config.schema import Config
 from discoverd.ingest.pacer import Pacer
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
+from discoverd.util import collector
 from discoverd.util.tasks import race, until_beat, wait_for_event
 from discoverd.util.turns import finish
 
@@ -48,7 +49,8 @@ class Writer:
     async def replace(self, snapshot: Snapshot) -> None:
         async with self._writing:
             self._pacer.flush()
-            await finish(self._catalog.replace(snapshot))
+            with collector.building():
+                await finish(self._catalog.replace(snapshot))
 
     def apply(self, batches: Iterable[Batch]) -> None:
         self._pacer.add(batches)

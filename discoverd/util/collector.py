@@ -6,6 +6,8 @@ whenever their number has doubled.
 """
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 
 MANY = 50_000  # objects; walking them takes about 10 ms
@@ -25,14 +27,33 @@ class _Policy:
             if self._is_thorough:
                 gc.unfreeze()
                 self._aside = 0
-        elif (survivors := len(gc.get_objects(2))) > MANY:
+        else:
+            self.set_aside(len(gc.get_objects(2)))
+
+    def set_aside(self, survivors: int) -> None:
+        if survivors > MANY:
             gc.freeze()
             self._aside += survivors
             if self._is_thorough or monotonic() < self._started_at + START:
                 self._in_use = self._aside
+        self._is_thorough = False
+
+
+_policy = _Policy()
 
 
 def keep_pauses_short() -> None:
     """Call once the imports are done."""
     gc.freeze()
-    gc.callbacks.append(_Policy())
+    gc.callbacks.append(_policy)
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """For brief work whose objects nearly all last. Looking for garbage would add a fifth."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        _policy.set_aside(gc.get_count()[0])
+        gc.enable()

@@ -151,8 +151,9 @@ def test_a_sidecar_at_rest_writes_nothing(etcd, sidecar):
 
 
 def test_a_sidecar_never_joins_without_a_lease(etcd, proxy, sidecar):
-    sidecar("one", endpoints=proxy.address)
+    daemon = sidecar("one", endpoints=proxy.address)
     proxy.cut()
+    until(lambda: f"place: http://{proxy.address}" in str(daemon.status()["fleet"]["problems"]))
     etcd.revoke_all()
     since = etcd.revision()
     proxy.heal()

@@ -126,6 +126,8 @@ class Recorder:
             await asyncio.sleep(SAVE_EVERY)
             flooded = self._chronicle.quota.summaries()
             await tasks.wait_for_event(self._due, SAVE_EVERY if flooded else HEARTBEAT)
+            if not self._catalog.ready:  # it would only slow down the first list
+                await asyncio.sleep(SAVE_EVERY)
 
     async def _gather(self) -> None:
         async with self._gathering:
