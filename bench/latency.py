@@ -4,6 +4,7 @@ import re
 import select
 import socket
 import time
+from functools import partial
 from itertools import count
 from statistics import median
 
@@ -13,6 +14,7 @@ from bench import peers
 from bench.rig import cpu, fill, instance, ms, record
 from tests.support.daemon import fetch
 
+TURNS = 5
 _salts = count(1)
 
 
@@ -60,7 +62,16 @@ def fan_out(child, address, path, write, clients, rounds):
     return median(times)
 
 
-def compare(rig, etcd, size, clients, rounds):
+def compare(*arguments):
+    return _cells(*in_turns(*arguments))
+
+
+def _cells(ours, theirs):
+    return ms(ours), f"Consul {ms(theirs)}", f"{theirs / ours:.1f}x"
+
+
+def in_turns(rig, etcd, size, clients, rounds, *others):
+    """The times of discoverd, Consul and the others. They take turns, so drift hits all alike."""
     consul = peers.Consul(rig)
     name = f"s{size}"
     fill(etcd, {name: size}), consul.fill({name: size})
@@ -80,10 +91,14 @@ def compare(rig, etcd, size, clients, rounds):
         consul.start_write(name, salt)
         return consul.finish_write
 
-    mine = fan_out(daemon.child, daemon.http, our_path, our_write, clients, rounds)
-    peer = fan_out(consul.child, consul.http, their_path, their_write, clients, rounds)
+    contenders = (
+        partial(fan_out, daemon.child, daemon.http, our_path, our_write, clients, rounds),
+        partial(fan_out, consul.child, consul.http, their_path, their_write, clients, rounds),
+        *others,
+    )
+    turns = [[each() for each in contenders] for _ in range(TURNS)]
     daemon.stop()
-    return ms(mine), f"Consul {ms(peer)}", f"{peer / mine:.1f}x"
+    return [median(column) for column in zip(*turns, strict=True)]
 
 
 def put(name, salt):
@@ -107,11 +122,12 @@ def direct_watch(etcd, rounds):
 
 def one(rig):
     etcd = rig.etcd()
-    limit = f"direct etcd watch {ms(direct_watch(etcd, 100))}"
-    yield "Write to long-poll reply, set of 1,000", *compare(rig, etcd, 1000, 1, 100), ""
-    yield "Write to long-poll reply, set of 10", *compare(rig, etcd, 10, 1, 100), limit
+    yield "Write to long-poll reply, set of 1,000", *compare(rig, etcd, 1000, 1, 20), ""
+    ours, theirs, direct = in_turns(rig, etcd, 10, 1, 20, partial(direct_watch, etcd, 20))
+    limit = f"direct etcd watch {ms(direct)}, which makes {ours / direct:.2f} times as long"
+    yield "Write to long-poll reply, set of 10", *_cells(ours, theirs), limit
 
 
 def many(rig):
     work = "Write to the last of 1,000 long polls, set of 100"
-    yield work, *compare(rig, rig.etcd(), 100, 1000, 9), ""
+    yield work, *compare(rig, rig.etcd(), 100, 1000, 2), ""

@@ -12,7 +12,7 @@ from discoverd.catalog.hints import Hints
 from discoverd.catalog.lost_leases import Claims
 from discoverd.catalog.pattern import Pattern
 from discoverd.catalog.roster import Remembered, Roster, Steps
-from discoverd.catalog.service import Cause, Gone, Service, Shared, Update
+from discoverd.catalog.service import Cause, Gone, Service, Shared, Update, carry_out
 from discoverd.catalog.view import View
 from discoverd.catalog.views import Views
 from discoverd.config.filters import NO_FILTER, Filter
@@ -133,7 +133,7 @@ class Catalog:
             for listener in self._rule_listeners if (had := before.about(keys)) != wanted else ():
                 listener(service, had, wanted)
             if wanted != service.table.reader.rules and service.freshness.proved_at is not None:
-                self._tell((yield from service.obey(wanted)))
+                yield from carry_out(service.obey(wanted), self._tell)
             yield
 
     # etcd's events
@@ -154,14 +154,14 @@ class Catalog:
     def replace(self, snapshot: Snapshot) -> Steps:
         hold = self.roster.config.etcd.hold
         for service in self.roster.by_range.get(snapshot.key_range, ()):
-            self._tell((yield from service.replace(snapshot, hold)))
+            yield from carry_out(service.replace(snapshot, hold), self._tell)
         for pattern in self._patterns([snapshot.key_range]):
             parts: dict[str, list[Record]] = {}
             yield from pattern.divide_list(snapshot, parts)
             lost = pattern.divide(snapshot.lost.items())
             for segment, service in list(pattern.services.items()):
                 part = replace(snapshot, records=parts.get(segment, []), lost=lost.get(segment, {}))
-                self._tell((yield from service.replace(part, hold)))
+                yield from carry_out(service.replace(part, hold), self._tell)
                 yield
             if not pattern.freshness.known:
                 self._naming.add(pattern)

@@ -1,7 +1,7 @@
 """Remembers when each address stopped being ready, as evidence for drain receipts."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 
 from discoverd.catalog.table import Move
@@ -18,14 +18,15 @@ class Departures:
         self.horizon = 0
         self._known_since = 0
 
-    def note(self, moves: Iterable[Move], version: int, was_known: bool) -> None:
+    def note(self, moves: Sequence[Move], version: int, was_known: bool) -> None:
         if not was_known:  # consumers keep their old set meanwhile, so this is their first news
             self.horizon = self._known_since = version
-        changed = [move.old for move in moves if move.old and move.old != move.new]
-        if len(changed) > 2 * REMEMBERED:  # they would push out the earlier ones, and most of these
+        newest_first = (move.old for move in reversed(moves) if move.old and move.old != move.new)
+        changed = list(islice(newest_first, REMEMBERED + 1))
+        if len(changed) > REMEMBERED:  # they push out the earlier ones, and some of these
             self._when.clear()
-            self.horizon, changed = version, changed[-REMEMBERED:]
-        for old in changed:
+            self.horizon = version
+        for old in reversed(changed):
             if old.state == "ready" or old.address not in self._when:
                 self._when[old.address] = version
                 self._when.move_to_end(old.address)

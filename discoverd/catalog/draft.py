@@ -22,6 +22,7 @@ class Draft:
         self.table = Table(config, rules)
         self.moves: list[Move] = []
         self.skipped: list[tuple[bytes, Skip]] = []  # keys that are out for a new reason
+        self.leftovers: list[object] = []  # the old table and the moves, in small parts
         self._old = old
         self._shifts: dict[Filter, Shift] = {}
 
@@ -47,9 +48,11 @@ class Draft:
         self._shifts = {each: Shift() for each in filters}
         for part in differences(self._old, self.table):
             self.moves += part
+            self.leftovers.append(part)
             for each, shift in shifts(self._shifts, part).items():
                 self._shifts[each].add(shift)
             yield
+        self.leftovers += self._old.members.parts()
 
     def shift(self, filter_: Filter) -> Shift:
         # A view can be made while the others are being compared.

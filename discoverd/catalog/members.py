@@ -82,6 +82,10 @@ class Members(Paged):
         pages = [page or self._page(index) for index, page in enumerate(self._pages)]
         return pages if pages[0].instances else pages[1:]
 
+    def parts(self) -> list[object]:
+        """Together they hold all that it holds."""
+        return list(zip(self._groups, self._pages, strict=True))
+
     def at(self, address: str) -> list[Instance]:
         near = (p for p in self.pages() if address in p.cache.get(_addresses, p.instances))
         return [each for page in near for each in page.instances if each.address == address]

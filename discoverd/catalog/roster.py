@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from discoverd.catalog.freshness import Saved
 from discoverd.catalog.pattern import Pattern
-from discoverd.catalog.service import Cause, Service, Shared, Update
+from discoverd.catalog.service import Cause, Service, Shared, Update, carry_out
 from discoverd.catalog.views import Views
 from discoverd.config.pattern import NAME_RULE, is_name
 from discoverd.config.rules import Scope
@@ -227,7 +227,7 @@ class Roster:
         relisted = origin != self.origins.get(service)
         self._unplace(service)
         self._place(service, settings, origin)
-        self._tell((yield from service.reconfigure(settings, relisted)))
+        yield from carry_out(service.reconfigure(settings, relisted), self._tell)
 
     def _place(
         self, service: Service, settings: ServiceConfig, origin: tuple[Pattern, str] | None

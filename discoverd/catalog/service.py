@@ -1,7 +1,7 @@
 """One service: its table, the views of it, and the steps that change them."""
 
 import math
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -54,10 +54,20 @@ class Update(Struct):
     released: Mapping[bytes, str] = {}  # why each of these holds has ended
     unseen_since: float | None = None  # for a list: when etcd last confirmed the set, or -inf
     missed: Sequence[Move] | None = None  # for a first list: the moves from the last run's set
+    leftovers: list[object] = []  # freeing a large table in one go would hold up the loop
 
 
 # Long work yields between slices, so its caller can let others run. Readers see it only at its end.
 Work = Generator[None, None, Update]
+
+
+def carry_out(work: Work, tell: Callable[[Update], None]) -> Iterator[None]:
+    tell(update := (yield from work))
+    leftovers = update.leftovers
+    del update
+    while leftovers:
+        yield
+        leftovers.pop()
 
 
 class Shared(NamedTuple):
@@ -87,7 +97,7 @@ class Service:
         self.name = name
         self.config = config
         self.added_at = self._clock.awake()
-        self.freshness = Freshness.start(self._clock.now(), saved)
+        self._own(Freshness.start(self._clock.now(), saved))
         self.table = Table(config)
         self.whole = View(self, NO_FILTER, self.table.members, stopwatch)
         self.narrowed = Narrowed()
@@ -105,9 +115,10 @@ class Service:
     def freshness(self) -> Freshness:
         return self.leader.freshness if self.leader else self._freshness
 
-    @freshness.setter
-    def freshness(self, own: Freshness) -> None:
-        self._freshness, self.leader, self._alone[self] = own, None, None
+    def _own(self, freshness: Freshness) -> None:
+        """From now on it has a freshness of its own."""
+        self._freshness, self.leader = freshness, None
+        self._alone[self] = None
 
     def follow(self, leader: Leader) -> None:
         """Share its freshness if that says the same, until one of ours differs."""
@@ -118,7 +129,7 @@ class Service:
             self._alone.pop(self, None)
 
     def stand_alone(self) -> None:
-        self.freshness = self.freshness
+        self._own(self.freshness)
 
     @property
     def views(self) -> list[View]:
@@ -229,7 +240,7 @@ class Service:
         # Streams that are left without a set end once there is a reason to give.
         withdrawn = self.forget().views if lost.disowned else {}
         is_news = not self.freshness.known and self.freshness.error != lost.reason
-        self.freshness = self.freshness.lost(lost, self._clock.now())
+        self._own(self.freshness.lost(lost, self._clock.now()))
         return Update(self, Cause.FRESHNESS, dict.fromkeys(self.views) if is_news else withdrawn)
 
     # The passing of time
@@ -264,7 +275,7 @@ class Service:
         yield from draft.compare(self.narrowed)
         if saved is not self._saved:  # disowned meanwhile
             return Update(self, Cause.FRESHNESS, {})
-        self.freshness = self.freshness.stood_in(Source.SAVED if saved else Source.FALLBACK)
+        self._own(self.freshness.stood_in(Source.SAVED if saved else Source.FALLBACK))
         self._saved = None
         return replace(self._install(draft, saved.revision if saved else 0), cause=Cause.STOOD_IN)
 
@@ -274,7 +285,7 @@ class Service:
         """Consumers have been waiting for this name, and now there is such a service."""
         self.config, self.table, self.added_at = config, Table(config), self._clock.awake()
         self.whole.swap(self.table.members)
-        self.freshness = Freshness.start(self._clock.now())
+        self._own(Freshness.start(self._clock.now()))
 
     def recall(self, idle: float) -> None:
         self.remembered, self.had_keys_at = True, self._clock.now() - idle
@@ -307,14 +318,16 @@ class Service:
 
     def forget(self) -> Update:
         """Go back to unknown."""
-        self.freshness, self._saved = Freshness.start(self._clock.now()), None
+        self._own(Freshness.start(self._clock.now()))
+        self._saved = None
         self.lost_leases = LostLeases(self._claims, self.table)
         draft = self._draft()
         list(draft.compare([]))
         return self._install(draft, 0)
 
     def close(self) -> Update:
-        views, self.freshness = self.views, Freshness()
+        views = self.views
+        self._own(Freshness())
         del self._alone[self]
         self.table = Table(self.config)  # the collector may come late
         for view in views:
@@ -325,7 +338,8 @@ class Service:
         return Draft(self.config, self.table, self._rulebook.about(self.config.key_range))
 
     def _become(self, freshness: Freshness) -> Update:
-        now, before, self.freshness = self._clock.now(), self.freshness, freshness
+        now, before = self._clock.now(), self.freshness
+        self._own(freshness)
         flipped = before.is_fresh(now) != freshness.is_fresh(now)
         return self.flip() if flipped else Update(self, Cause.FRESHNESS, {})
 
@@ -365,7 +379,9 @@ class Service:
         self.whole.swap(draft.table.members)
         self.narrowed.install(draft)
         changed = self._publish(dict.fromkeys(self.views), draft.moves, revision)
-        return Update(self, Cause.REBUILT, changed, draft.moves, draft.skipped)
+        return Update(
+            self, Cause.REBUILT, changed, draft.moves, draft.skipped, leftovers=draft.leftovers
+        )
 
     def _publish(
         self, keys: dict[View, set[bytes] | None], moves: list[Move], revision: int

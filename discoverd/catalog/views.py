@@ -9,7 +9,7 @@ from discoverd.util import turns
 
 IDLE = 120.0  # an unread view is dropped after this long
 CACHE_BYTES = 64 << 20  # past this, those read longest ago are encoded anew at their next read
-STREAM_BYTES = 256 << 20  # of the filtered sets of one stream, which holds them all at once
+STREAM_BYTES = 1 << 30  # of the filtered sets of one stream, which holds them all at once
 
 
 class Views:
@@ -85,4 +85,4 @@ class Views:
 def check_size(views: list[View]) -> None:
     sizes = [each.members.size for each in set(views) if isinstance(each.members, Selection)]
     if len(sizes) > 1 and sum(sizes) > STREAM_BYTES:
-        raise TooMany(f"the filtered sets of one stream may have {STREAM_BYTES >> 20} MiB together")
+        raise TooMany(f"the filtered sets of one stream may have {STREAM_BYTES >> 30} GiB together")

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
+from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import Config
 from discoverd.delivery.pollers import MAX_RECENT, Poll, Pollers
 from discoverd.delivery.subscription import Fanout, Kind, Subscription
 from discoverd.errors import TooMany
 from discoverd.routing.router import Router
+from discoverd.util import turns
 from discoverd.util.tasks import until_beat
 from discoverd.v1.methods import OWN_AGENT
 
@@ -77,6 +79,13 @@ class Consumers:
         if kind.limited and self.waiting >= (limit := self._config.limits.watchers):
             raise TooMany(f"{limit} clients are waiting already (limits.watchers)")
         return self._fanout.open(kind, name)
+
+    async def make_views(self, wanted: Collection[tuple[str, Filter]]) -> None:
+        """For a stream of many sets, before it follows them. Large ones are made in slices."""
+        narrowed = dict.fromkeys(each for each in wanted if each[1] != NO_FILTER)
+        if len(narrowed) > (limit := self._config.limits.views):
+            raise TooMany(f"a stream may have {limit} distinct filters at most (limits.views)")
+        await turns.warm(lambda: [self._catalog.view(*each, waiting=True) for each in narrowed])
 
     @contextmanager
     def counting_refusal(self, peer: object, agent: str) -> Iterator[None]:

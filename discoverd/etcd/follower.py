@@ -122,6 +122,7 @@ class Follower:
                 progress.note(reply)
                 emit(self.take(events := reply.events))
                 gauge.check(len(events), reply.header.revision - self.cursor, len(self.modified))
+                await asyncio.sleep(0)  # those who wait for the change go before the next read
 
     def take(self, events: Sequence[Any]) -> Iterable[Batch]:
         """Apply one reply of the watch, and return what it changes in each inner range."""

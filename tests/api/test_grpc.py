@@ -104,3 +104,8 @@ def test_a_health_watch_keeps_no_long_name(serve):
     )
     long = health_pb2.HealthCheckRequest(service="x" * 1000)
     assert refusal(lambda: next(watch(long)))[0] == "INVALID_ARGUMENT"
+
+
+def test_a_watch_of_too_many_filters_is_refused_at_once(serve):
+    watch = serve().grpc_watch(*({"service": "web", "min_version": f"0.{n}"} for n in range(257)))
+    assert refusal(watch.next)[1] == "a stream may have 256 distinct filters at most (limits.views)"

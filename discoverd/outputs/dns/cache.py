@@ -7,7 +7,7 @@ from discoverd.outputs.dns.askers import Askers, Note
 from discoverd.outputs.dns.query import split
 from discoverd.outputs.dns.wire import Reply
 
-MAX_BYTES = 16 << 20
+BASE_BYTES, SERVICE_BYTES = 16 << 20, 16 << 10  # its size, and what each service adds to that
 ENTRY_BYTES = 2000  # what an entry takes beside its replies
 
 
@@ -28,9 +28,9 @@ class ReplyCache:
             return b"".join((packet[:2], reply[0], spelling, reply[1]))
         return None
 
-    def make_room(self) -> None:
+    def make_room(self, services: int) -> None:
         """Call this before asking `Askers` for a note, since it may end those that they gave."""
-        while self._bytes > MAX_BYTES:
+        while self._bytes > BASE_BYTES + SERVICE_BYTES * services:
             self.drop(next(iter(self._sizes)))  # the oldest
 
     def put(

@@ -117,7 +117,7 @@ class _Server:
         replies = Replies(query, answer, tcp)
         if view and tcp and replies.left_out:
             self._left_out[view] = replies.left_out
-        self._cache.make_room()
+        self._cache.make_room(len(self._roster.services))
         kind = rdatatype.RdataType.to_text(query.kind)
         note: Note = _no_note
         if view and answer.code == rcode.SERVFAIL:

@@ -62,7 +62,7 @@ class Discovery:
             kind = Kind(
                 "grpc", deltas=request.deltas, strict=True, lingers=True, encode=messages.pieces_of
             )
-            await turns.warm(lambda: [self._catalog.view(*e[:2], waiting=True) for e in selected])
+            await self._consumers.make_views([each[:2] for each in selected])
             with self._consumers.subscribe(kind, describe(*caller(call))) as subscription:
                 subscription.follow(
                     self._catalog.view(*each[:2], waiting=True) for each in selected

@@ -8,7 +8,7 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
 from google.protobuf.message import DecodeError
 
 from discoverd.catalog.view import View
-from discoverd.config.filters import NO_FILTER, Filter
+from discoverd.config.filters import Filter
 from discoverd.delivery.consumers import describe
 from discoverd.delivery.subscription import Delivery, Kind, Subscription
 from discoverd.errors import Invalid, Unavailable
@@ -96,8 +96,8 @@ class Stream:
                     yield name, service, Filter.of(minimum if at else None)
 
     async def _follow_assignments(self) -> None:
-        narrowed = [e[1:] for e in self._selected(self._types[EDS].names) if e[2] != NO_FILTER]
-        await turns.warm(lambda: [self._catalog.view(*each) for each in narrowed])
+        wanted = [each[1:] for each in self._selected(self._types[EDS].names)]
+        await self._context.consumers.make_views(wanted)
         subscription, selected = self._subscription, list(self._selected(self._types[EDS].names))
         subscription.follow(self._catalog.view(*each[1:]) for each in selected)
         self._names, self._owed = {}, set()

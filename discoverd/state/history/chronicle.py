@@ -1,14 +1,16 @@
 """Turns the catalog's updates into entries, and gathers them for the recorder. No I/O."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from discoverd.catalog.catalog import Catalog, Rules
 from discoverd.catalog.freshness import Freshness, Source
 from discoverd.catalog.service import Cause, Service, Update
 from discoverd.catalog.table import Move
 from discoverd.config.rules import Rule
+from discoverd.model import SLICE, chunks
 from discoverd.state.history.entry import EVERY, Entry
 from discoverd.state.history.quota import Quota
 from discoverd.state.history.reasons import Reasons, kind
@@ -22,6 +24,7 @@ class Chronicle:
         self.changed: dict[Service, None] = {}  # those whose counts may differ
         self.quota = Quota()
         self._catalog, self._clock, self._noted = catalog, catalog.clock, noted
+        self._uncounted: deque[tuple[str, list[Move], int, float]] = deque()
         self._fresh: dict[str, bool] = {}  # as last noted, by scope
         self._cold: set[str] = set()  # those that have nothing to compare their next list with
         catalog.listen(self._updated)
@@ -36,6 +39,14 @@ class Chronicle:
         else:
             patterns = roster.may_find(name)
         return [name, EVERY, *(EVERY + each.name for each in patterns)]
+
+    def count_barred(self) -> Iterator[None]:
+        """Add the moves that found no room to the quota's summaries, in slices."""
+        for _ in range(len(self._uncounted)):
+            name, moves, revision, unix = self._uncounted.popleft()
+            for event, count in Counter(filter(None, map(kind, moves))).items():
+                self.quota.bar(name, event, count, revision, unix)
+            yield
 
     def _updated(self, update: Update) -> None:
         service = update.service
@@ -62,7 +73,8 @@ class Chronicle:
         room, before = self.quota.room(name, now), len(self.entries)
         between = since and room and f"between {stamp(since + unix - now)} and {stamp(unix)}"
         reasons, rest = Reasons(update, between or None), iter(moves)
-        while len(self.entries) - before < room and (move := next(rest, None)):
+        looked_at = islice(rest, 4 * SLICE)  # a new canary moves many, and gives no entry for them
+        while len(self.entries) - before < room and (move := next(looked_at, None)):
             for event, each, reason, lease in reasons.of(move):
                 entry = Entry(
                     unix, name, revision, event, reason, each.key, each.address, each.version
@@ -71,8 +83,7 @@ class Chronicle:
                 if lease:
                     self.unexplained.append((entry, lease))
         self.quota.use(name, len(self.entries) - before, now)
-        for barred, count in Counter(filter(None, map(kind, rest))).items():
-            self.quota.bar(name, barred, count, revision, unix)
+        self._uncounted.extend((name, part, revision, unix) for part in chunks(rest))
         self._noted()
 
     def _patterns_updated(self) -> None:

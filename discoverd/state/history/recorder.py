@@ -135,6 +135,7 @@ class Recorder:
             await self._explain(unexplained := chronicle.unexplained[:])
             del chronicle.unexplained[: len(unexplained)]
             await turns.finish(self._take_entries(count))
+            await turns.finish(chronicle.count_barred())
 
     async def _count(self) -> None:
         await turns.warm(lambda: [each.table.counts for each in self._chronicle.changed])
