@@ -10,8 +10,7 @@ from bench.sidecars import Sidecars, memory, used
 from tests.support.etcd import Cluster, GrpcProxy
 from tests.support.system import cli, until
 
-# Each takes about 70 MB. With 100 to a core, they starve one another when they reconnect.
-DAEMONS = int(os.environ.get("DAEMONS", min(200, 50 * len(CORES))))
+DAEMONS = int(os.environ.get("DAEMONS", 200))  # each takes about 70 MB
 SCALED = 1000, 10_000
 SECONDS = 15  # two rounds of audits
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dns.message
 import dns.query
+import msgspec
 import pytest
 from dns import rcode
 
@@ -171,3 +172,11 @@ def test_a_prefix_that_is_one_slash_off_is_pointed_out(etcd, serve, typed, real)
     assert logged["similar"] == real
     assert hint in cli("status", "--url", daemon.url).stdout
     assert hint in cli("explain", "web", "--url", daemon.url).stdout
+
+
+@pytest.mark.parametrize("services", [0, 2500])
+def test_status_is_indented_at_any_size(etcd, serve, services):
+    etcd.load({f"svc/s{n}/1": session("127.0.0.1:1") for n in range(services)})
+    reply = serve(PATTERN).get("/status")
+    assert len(reply.json["services"]) == services
+    assert reply.text == msgspec.json.format(reply.text) + "\n"
