@@ -295,7 +295,9 @@ class Catalog:
             moved = [move.key for move in update.moves]
             self._claims.note(service, moved if cause is Cause.WRITTEN else service.table.records)
         if cause is not Cause.WRITTEN:
-            awaited = service.freshness.awaited and cause is not Cause.REMOVED
+            # Saved records stand in even if etcd refuses the prefix.
+            unknown = service.freshness.awaited or service.is_dormant
+            awaited = unknown and cause is not Cause.REMOVED
             (self._awaited.add if awaited else self._awaited.discard)(service)
             self._check_ready()
         for listener in self._listeners:

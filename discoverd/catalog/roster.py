@@ -192,7 +192,9 @@ class Roster:
             return f"pattern {self.origins[rival][0].name!r} gives the name {name!r} too"
         if len(self.services) >= (limit := self.config.limits.services):
             candidates = () if self._full_at == self._shared.versions.last else self.origins
-            if not (empty := [s for s in candidates if s.freshness.known and not s.table.records]):
+            hooked = {hook.service for hook in self.config.hooks.values()}  # owed their empty set
+            others = (s for s in candidates if s.name not in hooked)
+            if not (empty := [s for s in others if s.freshness.known and not s.table.records]):
                 self._full_at = self._shared.versions.last
                 return f"there are {limit} services already (limits.services)"
             self.remove(min(empty, key=lambda service: service.had_keys_at))

@@ -1,5 +1,7 @@
 """Bounds the filtered views: their number, and the memory that their encodings take."""
 
+from collections.abc import Iterable
+
 from discoverd.catalog.selection import Selection
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
@@ -82,7 +84,7 @@ class Views:
         self._narrowed.pop(view).narrowed.drop(view.filter)
 
 
-def check_size(views: list[View]) -> None:
-    sizes = [each.members.size for each in set(views) if isinstance(each.members, Selection)]
+def check_size(views: Iterable[View]) -> None:
+    sizes = [each.members.size for each in views if isinstance(each.members, Selection)]
     if len(sizes) > 1 and sum(sizes) > STREAM_BYTES:
         raise TooMany(f"the filtered sets of one stream may have {STREAM_BYTES >> 30} GiB together")

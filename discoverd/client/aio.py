@@ -19,6 +19,7 @@ from discoverd.client.calls import (
     translate,
 )
 from discoverd.client.local import LocalView
+from discoverd.client.newest import newest_async
 from discoverd.client.values import AddressSet
 from discoverd.errors import Unavailable
 from discoverd.util import tasks
@@ -57,9 +58,10 @@ class AsyncClient:
             raise translate(error) from None
         raise Unavailable(CLOSED)
 
-    async def watch(
-        self, service: str, **filters: Unpack[Filters]
-    ) -> AsyncGenerator[AddressSet, None]:
+    def watch(self, service: str, **filters: Unpack[Filters]) -> AsyncGenerator[AddressSet, None]:
+        return newest_async(self._watch(service, filters))
+
+    async def _watch(self, service: str, filters: Filters) -> AsyncGenerator[AddressSet, None]:
         assembler, backoff = Assembler(), reconnects()
         while not self._closed:
             try:
@@ -77,7 +79,7 @@ class AsyncClient:
     async def view(
         self, service: str, *, timeout: float | None = 10, **filters: Unpack[Filters]
     ) -> AsyncIterator[LocalView]:
-        async with aclosing(self.watch(service, **filters)) as sets:
+        async with aclosing(self._watch(service, filters)) as sets:
             try:
                 view = LocalView(await tasks.within(timeout, anext(sets)))
             except TimeoutError:

@@ -1,7 +1,7 @@
 """The blocking client."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, wait
 from functools import partial
 from queue import Empty
@@ -21,8 +21,10 @@ from discoverd.client.calls import (
 )
 from discoverd.client.follower import Follower, View
 from discoverd.client.link import Link
+from discoverd.client.newest import newest
 from discoverd.client.values import AddressSet
 from discoverd.errors import Unavailable
+from discoverd.v1.discovery_pb2 import WatchResponse
 
 
 class Client:
@@ -60,9 +62,10 @@ class Client:
     def watch(self, service: str, **filters: Unpack[Filters]) -> Generator[AddressSet, None, None]:
         """Yield the set and each change, until the client is closed.
 
-        When the daemon goes away, yield the last set marked stale, and reconnect.
+        A slow loop skips to the newest set. When the daemon goes away, yield the last set marked
+        stale, and reconnect.
         """
-        return self._watch(service, filters, Assembler(), Future())
+        return self._watch(service, filters, Assembler(), Future(), read_ahead=True)
 
     def view(self, service: str, *, timeout: float | None = 10, **filters: Unpack[Filters]) -> View:
         """Wait for the first set, then keep it current in a thread."""
@@ -88,7 +91,12 @@ class Client:
         self.close()
 
     def _watch(
-        self, service: str, filters: Filters, assembler: Assembler, stop: Future[None]
+        self,
+        service: str,
+        filters: Filters,
+        assembler: Assembler,
+        stop: Future[None],
+        read_ahead: bool = False,
     ) -> Generator[AddressSet, None, None]:
         call, backoff = None, reconnects()
         stop.add_done_callback(lambda _: call and call.cancel())
@@ -99,13 +107,18 @@ class Client:
             except Unavailable:  # the client is closed
                 return
             try:
-                for response in () if stop.done() else call:
-                    if current := assembler.receive(response):
-                        yield current
-            except grpc.RpcError as error:
-                check_retry(error, assembler.started)
+                sets = _sets(() if stop.done() else call, assembler)
+                yield from newest(sets) if read_ahead else sets
             finally:
                 call.cancel()
-            if stale := assembler.lose():
-                yield stale
             wait([stop], backoff.next())
+
+
+def _sets(responses: Iterable[WatchResponse], assembler: Assembler) -> Iterator[AddressSet]:
+    """Those of one call, and at its end the last one marked stale."""
+    try:
+        yield from filter(None, map(assembler.receive, responses))
+    except grpc.RpcError as error:
+        check_retry(error, assembler.started)
+    if stale := assembler.lose():
+        yield stale

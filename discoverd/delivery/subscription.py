@@ -98,7 +98,6 @@ class Subscription:
             self._dirty[view] = None
         self._acknowledged, self._first = None, self._number + 1
         self._newest = self._first
-        check_size(self.views)
 
     def resume(self, view: View, identity: tuple[str, bool]) -> None:
         """Follow a view for a consumer that already has its set, if it has one at all."""
@@ -110,6 +109,8 @@ class Subscription:
         """Wait until a set is owed. After the time-out or `wake` none may be. None is the end."""
         self._set_timer(timeout)
         while True:
+            if self.kind.limited and len(self._dirty) > 1:
+                check_size(view for view, keys in self._dirty.items() if keys is None)
             if self.kind.encode and self._dirty:
                 await turns.warm(self._encode_owed)
             now = self._catalog.clock.now()

@@ -212,6 +212,7 @@ class LeasedKey:
                 await self._witness.check(connection)
             self.offered = True
             revision = await self._put(connection, value, lease)
+            self.out_of_space = False
         except NoSpace:
             self.out_of_space = True
             if serving:

@@ -35,9 +35,9 @@ class Asker:
     def __init__(self, etcd: EtcdConfig, prefix: str, ignore_silent: float | None = None) -> None:
         check_files(etcd)
         self.layout, self._ignore_silent = Layout(prefix), ignore_silent
-        key = self.layout.asks + secrets.token_hex(8).encode()
+        self._own = key = self.layout.asks + secrets.token_hex(8).encode()
         self.key, self._answers = LeasedKey(etcd, key, TTL), self.layout.answers_to(key)
-        self.asked_at = 0  # the revision of the last question; its answers know all earlier rules
+        self.began_at = 0  # the revision of its first question: all answers know the earlier rules
         self._ask, self._read_time = Ask(format=1, kind="status"), 0.0
         self._heard, self._news = set[str](), asyncio.Event()
         self._supervisor = tasks.Supervisor()
@@ -65,7 +65,6 @@ class Asker:
             await tasks.within(CONNECT, written)
         except TimeoutError:
             raise Unavailable(f"cannot ask the fleet: {self.key.error}") from None
-        self.asked_at = self.key.revision
         latest = await self._read(CONNECT)
         if not (latest.answers or latest.laggards):
             return latest
@@ -99,8 +98,9 @@ class Asker:
         """Only this decides, as it has the roster and the answers of one revision."""
         self._heard.clear()
         started, reads = time.monotonic(), [under(self.layout.roster), under(self._answers)]
-        reply = await self.transact(timeout, success=reads)
-        listed, written = (each.response_range.kvs for each in reply.responses)
+        reply = await self.transact(timeout, success=[*reads, under(self._own, keys_only=True)])
+        listed, written, own = (each.response_range.kvs for each in reply.responses)
+        self.began_at = self.began_at or (own[0].create_revision if own else 0)
         answers = answers_to(self._ask, self._answers, written)
         result = tally(self._ask, roster.read(self.layout, listed), answers, time.time())
         self._read_time = time.monotonic() - started

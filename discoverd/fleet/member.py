@@ -90,13 +90,23 @@ class Member:
         async with aclosing(tasks.Supervisor()) as answering:
             obeying = self._obey(answering, save)
             await tasks.race(
-                self.presence.run(), self._keep_opening(opened), obeying, answering.failure()
+                self.presence.run(),
+                self._keep_saved(),
+                self._keep_opening(opened),
+                obeying,
+                answering.failure(),
             )
 
     async def _save(self, name: str, value: object) -> None:
         self._last_saved[name] = value
         with suppress(TimeoutError):  # a hung disk holds up receipts, but no rule
             await tasks.within(1, self._store.save(name, value))
+
+    async def _keep_saved(self) -> None:
+        while True:
+            await asyncio.sleep(tasks.until_beat(1))
+            for name in filter(self._store.has_failed, list(self._last_saved)):
+                await self._store.save(name, self._last_saved[name])
 
     async def _keep_opening(self, opened: Callable[[], None]) -> None:
         """A receipt must know that a sidecar reads some keys before that serves them from etcd."""
@@ -132,8 +142,6 @@ class Member:
             if self.orders.known and (rules != saved[0] or unix > saved[1] + 600):
                 await self._save(RULES_FILE, self.orders.save())
                 saved = rules, unix
-            for name in filter(self._store.has_failed, list(self._last_saved)):
-                await self._save(name, self._last_saved[name])
             await self.gate.apply_rules()
             self._log_problems()
             await tasks.cancel([running.pop(each) for each in running.keys() - set(asks)])

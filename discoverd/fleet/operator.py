@@ -105,7 +105,7 @@ class Operator:
         answers = found.about(keys)
         findings = {(each.knows, each.keys, *each.addresses) for each in answers.values()}
         agreed = findings == {(True, keys, *recorded)}
-        preview = Preview(answers, self._asker.asked_at) if agreed else None
+        preview = Preview(answers, self._asker.began_at) if agreed else None
         outcome = await self._write(draft.made_for(keys, recorded), lasts, preview)
         if wait:
             ask = Ask(format=1, kind="confirm", keys=keys, rules=outcome.rules)
@@ -156,7 +156,7 @@ class Operator:
             if drafts[0].cleared:
                 lease = await asker.in_time(asker.key.grant(FORGET_AFTER))
             else:
-                preview = preview or await self._preview(drafts)
+                preview = preview or Preview(await self._preview(drafts), stored.revision)
                 notes, seen = self._notes(preview), min(seen, preview.revision)
             over = [k for k, r in stored.rules.items() if (r.until or unix) + FORGET_AFTER < unix]
             if lasts:  # from now: the questions may have taken seconds
@@ -182,11 +182,11 @@ class Operator:
         if len(in_force) > MAX_RULES and not rules[0].cleared:
             raise Error(f"the fleet has {MAX_RULES} rules already; clear some")
 
-    async def _preview(self, rules: list[Rule]) -> Preview:
+    async def _preview(self, rules: list[Rule]) -> dict[str, Answer]:
         result = await self._quick(Ask(format=1, kind="preview", keys=rules[0].keys, rules=rules))
         if not (result.answers or self._force):
             raise Error(f"nothing was written: {result.why_not()}; --force goes on")
-        return Preview(result.answers, self._asker.asked_at)
+        return result.answers
 
     def _notes(self, preview: Preview) -> list[str]:
         """Raises if a sidecar objects."""

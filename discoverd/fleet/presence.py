@@ -58,7 +58,12 @@ class Presence:
         scopes = sorted({*map(Scope.of, services), *map(Scope, stems)})
         listable = "" not in stems and len(scopes) <= MAX_READS
         self.entry = Entry(format=1, reads=tuple(scopes) if listable else None)
-        self.key.set(b"", True, {self._entry_key: msgspec.json.encode(self.entry)})
+        self._announce()
+
+    def _announce(self) -> None:
+        """Twins share one entry, which must hold for whichever of them is left."""
+        entry = roster.SERVES_ALL if self.twins else self.entry
+        self.key.set(b"", True, {self._entry_key: msgspec.json.encode(entry)})
 
     async def run(self) -> None:
         await tasks.race(self._keep(), self._sweep(), self._check())
@@ -79,9 +84,9 @@ class Presence:
             # While another daemon has this name, the entry must stay.
             alone: dict[str, object] = {"key": self._runs.start, "range_end": self._runs.end}
             alone |= {"target": "VERSION", "result": "EQUAL", "version": 0}
-            await connection.call(
-                connection.kv.Txn, rpc.TxnRequest(compare=[alone], success=[last])
-            )
+            shared = put(self._entry_key, roster.SERVES_ALL)
+            request = rpc.TxnRequest(compare=[alone], success=[last], failure=[shared])
+            await connection.call(connection.kv.Txn, request)
 
         await self._continuity.leaving(window)
         await self.key.remove(farewell)
@@ -130,7 +135,8 @@ class Presence:
         if len(own.runs) > 1 and not self.twins:
             log.error("another running daemon has this fleet name", name=self._name)
         self.twins = len(own.runs) > 1
-        if not own.created or (own.entry != self.entry and not self.twins):
+        self._announce()
+        if not own.created or (own.modified > self.key.revision and not self.twins):
             self.key.rewrite()
         for each in sidecars.values():
             key = self._layout.entry_key(each.name)

@@ -40,7 +40,12 @@ class Child:
             raise Error(f"cannot run {command[0]}: {error.strerror}") from None
         return cls(leader, where, occupied)
 
-    def signal(self, number: int) -> None:
+    def hang_up(self) -> None:
+        """Not the whole group: it would kill the workers that a server is about to replace."""
+        with suppress(ProcessLookupError):
+            os.kill(self.leader.pid, signal.SIGHUP)
+
+    def _signal_all(self, number: int) -> None:
         process.signal_group(self.leader.pid, number)
 
     async def has_the_address(self) -> None:
@@ -64,14 +69,14 @@ class Child:
 
     async def stop(self) -> None:
         """A shell ends at SIGTERM while its server is still finishing, so wait for them all."""
-        self.signal(signal.SIGTERM)
+        self._signal_all(signal.SIGTERM)
         try:
             await tasks.within(STOP_GRACE, self._all_ended())
         except TimeoutError:
             log.warning(
                 "killing the service", reason=f"it still ran {STOP_GRACE:g} s after SIGTERM"
             )
-            self.signal(signal.SIGKILL)
+            self._signal_all(signal.SIGKILL)
             await self._all_ended()
 
     async def _all_ended(self) -> None:

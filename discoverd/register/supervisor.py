@@ -21,7 +21,7 @@ async def supervise(registration: Registration, command: Sequence[str], proxied:
         loop.add_signal_handler(number, signals.put_nowait, None)
     child = await Child.start(command, registration.address, proxied) if command else None
     if child:
-        loop.add_signal_handler(signal.SIGHUP, child.signal, signal.SIGHUP)
+        loop.add_signal_handler(signal.SIGHUP, child.hang_up)
 
     async def live() -> None:
         await tasks.race(stay_registered(), signals.get())

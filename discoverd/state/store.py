@@ -1,7 +1,7 @@
 """The state folder: versioned, checksummed files whose failures cost a warning and no more."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -92,6 +92,15 @@ class Store:
         def delete() -> None:
             (self.folder / name).unlink()
             files.sync_folder(self.folder)
+
+        with suppress(OSError):
+            await self.in_order(delete)
+
+    async def discard_others(self, pattern: str, kept: Container[str]) -> None:
+        def delete() -> None:
+            for path in self.folder.glob(pattern):
+                if path.name not in kept:
+                    path.unlink()
 
         with suppress(OSError):
             await self.in_order(delete)

@@ -138,3 +138,19 @@ def test_register_logs_in_and_reports_a_denied_prefix(etcd, password):
         *("--address", "127.0.0.2:1", "--version", "1.0.0"),
     )
     assert (result.returncode, "permission denied" in result.stderr) == (1, True)
+
+
+def test_a_prefix_that_is_refused_after_a_restart_is_stale_and_holds_up_no_hook(
+    etcd, serve, password
+):
+    etcd.enable_auth("app", "hunter2", "svc/web", "svc/api")
+    etcd.put("svc/api/1", session("127.0.0.2:1"))
+    hook = '[hooks.all]\nservice = "*"\ncommand = ["tee", "told"]\n'
+    daemon = serve(LOGIN + WEB + WEB.replace("web", "api") + hook)
+    settles(lambda: daemon.status()["hooks"]["all"]["state"], "applied")
+    daemon.stop()
+    etcd.ctl("--user=root:root", "role", "revoke-permission", "app", "svc/api", "--prefix")
+    assert daemon.start().set("api")["stale"]
+    etcd.put("svc/web/1", session("127.0.0.2:2"))
+    told = until(lambda: "127.0.0.2:2" in (text := (daemon.folder / "told").read_text()) and text)
+    assert "127.0.0.2:1" in told and '"set":null' not in told

@@ -168,16 +168,16 @@ def test_a_sidecar_never_joins_without_a_lease(etcd, proxy, sidecar):
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_a_sidecar_counts_after_its_twin_has_gone(etcd, sidecar, blocked, ending):
     sidecar("two")
-    one = sidecar("one")
-    staying = etcd.read("discoverd/roster/alive/")
+    one, entry = sidecar("one"), "discoverd/roster/known/one"
     twin = sidecar("one", WEB.replace("web", "api"))
     one.child.send(signal.SIGSTOP)  # it does not get to mend anything
+    until(lambda: b"svc/" not in etcd.read(entry)[entry], 10)
     getattr(twin.child, ending)()
-    for key in etcd.read("discoverd/roster/alive/").keys() - staying:
+    for key in etcd.read("discoverd/roster/alive/one/"):  # as the end of their leases would
         etcd.delete(key)
     etcd.put("svc/web/1", DRAINING)
     blocked("sidecar one", *WAIT)
-    assert b"stopped" not in etcd.read("discoverd/roster/known/one")["discoverd/roster/known/one"]
+    assert b"stopped" not in etcd.read(entry)[entry]
 
 
 def test_a_new_service_is_unknown_until_the_roster_has_it(etcd, proxy, sidecar):

@@ -2,6 +2,7 @@ import asyncio
 import os
 import sys
 from contextlib import ExitStack
+from itertools import takewhile
 
 import pytest
 
@@ -257,3 +258,27 @@ def test_forks(etcd, serve, spawn, script, followers, support):
     until(lambda: program.output.count("following") == followers or program.process.poll())
     etcd.put("svc/web/1", session("127.0.0.2:1"))
     assert program.process.wait(40) == 0, program.output
+
+
+def test_a_slow_loop_skips_to_the_newest_set(etcd, serve):
+    daemon = serve()
+    with Client(daemon.grpc) as client:
+        sets, view = client.watch("web"), client.view("web")
+        next(sets)
+        for port in range(1, 21):
+            revision = etcd.put("svc/web/1", session(f"127.0.0.1:{port}"))
+            until(lambda revision=revision: view.current.revision == revision)
+        assert len(list(takewhile(lambda each: each.revision < revision, sets))) < 5
+
+
+async def test_a_slow_async_loop_skips_to_the_newest_set(etcd, serve):
+    async with AsyncClient(serve().grpc) as client, client.view("web") as view:
+        await anext(sets := client.watch("web"))
+        for port in range(1, 21):
+            revision = etcd.put("svc/web/1", session(f"127.0.0.1:{port}"))
+            while view.current.revision < revision:
+                await asyncio.sleep(0.005)
+        older = 0
+        while (await anext(sets)).revision < revision:
+            older += 1
+        assert older < 5

@@ -311,3 +311,11 @@ def test_a_dns_client_that_got_servfail_counts(etcd, serve):
     assert dns.query.udp(query, "127.0.0.1", 10, port).rcode() == dns.rcode.SERVFAIL
     etcd.start()
     settles(lambda: receipt(daemon)["laggards"], ["poller 127.0.0.1 DNS A"], 10)
+
+
+def test_a_watch_that_names_a_removed_service_counts_for_the_others(etcd, serve):
+    etcd.put("svc/web/1", DRAINING)
+    daemon = serve(SHORT.format("1h"))
+    with pytest.raises(grpc.RpcError, match="no service"):
+        daemon.grpc_watch({"service": "removed"}, {"service": "web"}).next()
+    assert [each.split()[0] for each in receipt(daemon)["laggards"]] == ["grpc"]

@@ -96,3 +96,15 @@ def test_the_context_manager(etcd, serve):
     away = Registration(etcd=free_address(), timeout=1, **options)
     with pytest.raises(Unavailable, match="connection refused"), away:
         pass
+
+
+def test_sighup_reaches_the_child_but_not_its_workers(register, tmp_path):
+    script = (
+        f"trap 'touch {tmp_path}/hup' HUP; sleep 60 & touch {tmp_path}/up; while :; do wait; done"
+    )
+    child = register("127.0.0.2:1", "--check", "none", "--drain", "0", "--", "sh", "-c", script)
+    until(lambda: (tmp_path / "up").exists() and '"registered"' in child.output)
+    worker = until(lambda: [each for each in child.descendants() if each.name() == "sleep"])[0]
+    child.send(signal.SIGHUP)
+    until((tmp_path / "hup").exists)
+    assert worker.is_running() and worker.status() != "zombie"

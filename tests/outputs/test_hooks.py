@@ -245,3 +245,14 @@ def test_a_link_that_loops_fails_only_its_hook(etcd, serve):
     etcd.put("svc/web/1", session(A))
     until(lambda: "symbolic links" in (hook.state()["error"] or ""))
     assert hook.daemon.addresses() == [A]
+
+
+def test_a_hook_that_goes_back_to_a_service_runs_again(etcd, serve):
+    etcd.load({"svc/web/1": session(A), "svc/api/1": session(B)})
+    hook = Hooked(serve, step("command"), service=WEB.replace("web", "api"))
+    first = hook.daemon.start().config.read_text()
+    for config in (first.replace('service = "web"', 'service = "api"'), first):
+        hook.applied()
+        hook.daemon.reload(config)
+    hook.applied()
+    assert [joined for joined, _, _ in hook.calls()] == [[A], [B], [A]]

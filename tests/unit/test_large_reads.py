@@ -90,14 +90,16 @@ async def test_a_read_of_too_many_filters_ends_at_the_limit():
     assert len(made) == limit
 
 
-def test_the_filtered_sets_of_one_stream_are_bounded(monkeypatch):
+async def test_the_filtered_sets_of_one_stream_are_bounded(monkeypatch):
     monkeypatch.setattr(views, "STREAM_BYTES", 300_000)
     catalog = large()
     filtered = [catalog.view("s", Filter.of(f"0.{n}.0")) for n in range(2)]
     subscription = Fanout(catalog, Router(Supervisor()), print).open(Kind("test"), "")
     subscription.follow([catalog.view("s"), filtered[0]])
+    assert len((await subscription.next()).views) == 2
+    subscription.follow(filtered)
     with pytest.raises(TooMany):
-        subscription.follow(filtered)
+        await subscription.next()
 
 
 def test_a_departure_is_forgotten_after_a_day_but_still_awaited():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.roster import Remembered
 from discoverd.config.pattern import PatternConfig
-from discoverd.config.schema import Config, Limits
+from discoverd.config.schema import Config, HookConfig, Limits
 from discoverd.errors import NotFound, Unavailable
 from discoverd.model import Batch, KeyRange, Snapshot
 from tests.support.catalog import FakeClock, finish, record
@@ -17,9 +17,11 @@ HOUR = 3600
 
 
 class Rig:
-    def __init__(self, prefix="s/{service}/", limit=100):
+    def __init__(self, prefix="s/{service}/", limit=100, **settings):
         self.catalog, self.stored, self.revision = Catalog(FakeClock()), {}, 1
-        config = Config(patterns={"p": PatternConfig(prefix=prefix)}, limits=Limits(services=limit))
+        config = Config(
+            patterns={"p": PatternConfig(prefix=prefix)}, limits=Limits(services=limit), **settings
+        )
         finish(self.catalog.configure(config, Remembered()))
         self.list()
 
@@ -128,3 +130,13 @@ def test_at_the_limit_the_longest_empty_service_makes_room():
     rig.write("c/1", False)
     rig.wait(61)
     assert rig.keys() == {name: [f"s/{name}/1"] for name in "def"}
+
+
+def test_a_service_that_a_hook_names_makes_no_room():
+    rig = Rig(limit=2, hooks={"h": HookConfig(service="a", command=["true"])})
+    for name in "ab":
+        rig.write(f"{name}/1")
+        rig.write(f"{name}/1", False)
+        rig.wait(1)
+    rig.write("c/1")
+    assert list(rig.keys()) == ["a", "c"]

@@ -14,6 +14,7 @@ from structlog.testing import capture_logs
 
 from discoverd.config.rules import Rule, Scope
 from discoverd.model import KeyRange, Lost
+from discoverd.outputs.hooks.ledger import Ledger, LedgerFile
 from discoverd.state import journal, tracker, warm_start
 from discoverd.state.layout import State
 from discoverd.state.store import Store
@@ -213,3 +214,13 @@ async def test_a_save_that_waits_for_a_busy_disk_outlasts_its_caller(tmp_path):
     await busy
     await store.in_order(list)
     assert store.load("rules", str) == "kept"
+
+
+async def test_a_ledger_that_cannot_be_saved_leaves_no_older_one(tmp_path, monkeypatch):
+    def full(_descriptor):
+        raise OSError(errno.ENOSPC, "full")
+
+    await (file := LedgerFile(Store(tmp_path), "hook-h")).save(Ledger(applied={}))
+    monkeypatch.setattr(os, "fsync", full)
+    await file.save(Ledger(applied={}, owed=True))
+    assert (await file.load()).applied is None

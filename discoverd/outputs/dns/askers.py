@@ -31,7 +31,8 @@ class Askers:
 
     def unanswered(self, view: View, kind: str, peer: Any) -> None:
         """It goes on with the answer that it has."""
-        self._pollers.note((peer[0], f"DNS {kind}", view), peer, None)
+        who = peer[0], f"DNS {kind}", view
+        self._pollers.note(who, peer if self._pollers.knows(who, peer) else None, None)
 
     def end(self, view: View) -> None:
         """Its answers are out of date."""

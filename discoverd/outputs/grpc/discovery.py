@@ -10,7 +10,7 @@ from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.delivery.consumers import describe
 from discoverd.delivery.subscription import Kind, Subscription
-from discoverd.errors import Error, Invalid
+from discoverd.errors import Error, Invalid, NotFound
 from discoverd.outputs.context import Context
 from discoverd.outputs.grpc import messages
 from discoverd.outputs.grpc_calls import Call, Methods, abort, agent, caller, connection, streaming
@@ -64,9 +64,16 @@ class Discovery:
             )
             await self._consumers.make_views([each[:2] for each in selected])
             with self._consumers.subscribe(kind, describe(*caller(call))) as subscription:
-                subscription.follow(
-                    self._catalog.view(*each[:2], waiting=True) for each in selected
-                )
+                try:
+                    subscription.follow(
+                        self._catalog.view(*each[:2], waiting=True) for each in selected
+                    )
+                except NotFound:  # it goes on routing by the sets that it had of the others
+                    known = self._catalog.services
+                    subscription.follow(
+                        known[name].whole for name, _, _ in selected if name in known
+                    )
+                    raise
                 await call.send_initial_metadata(())
                 await _stream(subscription, call)
 

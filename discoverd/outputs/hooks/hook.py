@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -43,6 +44,11 @@ class _Run(NamedTuple):
     outcome: Ledger
 
 
+class _NoRun(Enum):
+    IN_STEP = auto()
+    WAITING_FOR_ETCD = auto()
+
+
 class Hook:
     def __init__(self, name: str, config: HookConfig, context: Context) -> None:
         self.config = config
@@ -56,7 +62,7 @@ class Hook:
         self._like: os.stat_result | None = None  # the file as last seen, for its owner and mode
         # One that feeds another service or file has been told nothing yet.
         purpose = xxh3_64_hexdigest(f"{config.service} {config.path}".encode())
-        self._file = LedgerFile(self._store, f"hook-{name}-{purpose}")
+        self.file = LedgerFile(self._store, f"hook-{name}-{purpose}")
         self._ledger = Ledger()
         self._template: Template | None = None
         self._reading = Reading(context, config.service)
@@ -85,8 +91,8 @@ class Hook:
         backoff = Backoff(1, 30)
         with self._context.consumers.subscribe(HOOK, self._name) as subscription:
             self._subscription = subscription
-            subscription.follow(self._reading.views())
-            self._ledger = await self._file.load()
+            subscription.follow(self._reading.views([]))
+            self._ledger = await self.file.load()
             await self._commands.await_orphan()
             while delivery := await self._next(subscription):
                 self._retry.clear()
@@ -111,7 +117,8 @@ class Hook:
         path = self.config.path
         timeout = LOOK_INTERVAL if path else None
         while delivery := await subscription.next(0 if self._due else timeout):
-            if delivery.services_changed and (views := self._reading.views()) != subscription.views:
+            had = subscription.views
+            if delivery.services_changed and (views := self._reading.views(had)) != had:
                 subscription.follow(views)
                 self._due = True
                 await asyncio.sleep(0)  # with many services, that was a turn's work
@@ -133,8 +140,8 @@ class Hook:
             await self._restore()
         sets = await self._reading.sets(views, resolved=bool(path))
         run = await asyncio.to_thread(self._plan, sets)
-        if isinstance(run, bool):
-            return run
+        if isinstance(run, _NoRun):
+            return run is _NoRun.IN_STEP
         self._runs += 1
         self._next_run_at = self._time() + self.config.min_interval
         ledger.owed, ledger.unsure = True, run.unsure
@@ -144,25 +151,26 @@ class Hook:
         log.info("hook applied", hook=self._name, instances=len(run.outcome.applied or ()))
         return True
 
-    def _plan(self, sets: dict[str, Set]) -> _Run | bool:
-        """The run that is needed or, if none is, whether all is in step. For a thread."""
+    def _plan(self, sets: dict[str, Set]) -> _Run | _NoRun:
+        """For a thread."""
         ledger, path, template = self._ledger, self.config.path, self._template
         on_disk = self._read(path) if path else None
         # Saved state may be older than what was applied, and fallback addresses are a guess.
         in_use = on_disk is not None if path else ledger.applied is not None
-        sources = {each.source for each in sets.values()}
+        # A prefix that etcd refuses must not hold up the other services.
+        sources = {each.source for each in sets.values() if not each.refused or len(sets) == 1}
         is_guess = Source.FALLBACK in sources or (Source.SAVED in sources and not ledger.owed)
         if in_use and is_guess:
-            return False
+            return _NoRun.WAITING_FOR_ETCD
 
         content = template.render(sets) if template else None
         due = ledger.owed or ledger.applied is None or content != on_disk
         if path and not due:
-            return True
+            return _NoRun.IN_STEP
         current, canaries = self._reading.by_key(sets), self._reading.canaries(sets)
         differences = ledger.differences(current)
         if not (due or any(differences.values()) or canaries != ledger.canaries):
-            return True
+            return _NoRun.IN_STEP
         unsure = {
             k: each for told in (ledger.unsure, *differences.values()) for k, each in told.items()
         }
@@ -221,4 +229,4 @@ class Hook:
                 raise Error(f"cannot write {path}: {error.strerror}") from None
 
     async def _save(self) -> None:
-        await self._file.save(self._ledger)
+        await self.file.save(self._ledger)

@@ -63,6 +63,7 @@ class _Rows(Struct, array_like=True, tag=2):
 
 class LedgerFile:
     def __init__(self, store: Store, name: str) -> None:
+        self.name = name
         self._store, self._journal = store, Journal(store, name)
         self._saved = Ledger()
 
@@ -75,6 +76,8 @@ class LedgerFile:
         before, self._saved = self._saved, copy(ledger)
         if not await self._journal.append(_entries(before, self._saved)):
             await self._journal.rewrite(_entries(Ledger(), self._saved))
+        if not self._journal.is_current:  # an older one would pass for what the command was told
+            await self._store.discard(self.name)
 
 
 def _entries(old: Ledger, new: Ledger) -> Iterator[_Progress | _Rows]:

@@ -9,7 +9,7 @@ import msgspec
 from discoverd.catalog.freshness import Source
 from discoverd.catalog.view import View
 from discoverd.config.schema import EVERY_SERVICE
-from discoverd.errors import Unavailable
+from discoverd.errors import Error, Unavailable
 from discoverd.model import Instance, slices
 from discoverd.outputs.context import Context
 from discoverd.routing.routes import Routes
@@ -26,6 +26,7 @@ class Set(NamedTuple):
     instances: list[Instance]
     routes: Routes
     source: Source
+    refused: bool = False
 
 
 class Reading:
@@ -33,11 +34,14 @@ class Reading:
         self.of_all = service == EVERY_SERVICE
         self._context, self._service = context, service
 
-    def views(self) -> list[View]:
+    def views(self, had: list[View]) -> list[View]:
         catalog = self._context.catalog
         if self.of_all:
             return [service.whole for service in catalog.services.values()]
-        return [catalog.view(self._service, waiting=True)]
+        try:
+            return [catalog.view(self._service, waiting=True)]
+        except Error:  # as in the middle of a reload, which has yet to add it
+            return had
 
     async def sets(self, views: list[View], resolved: bool) -> dict[str, Set]:
         """By service, in the order of their names. Raises while any that matters is unknown."""
@@ -75,7 +79,7 @@ class Reading:
         return {name: each.head["canary"] for name, each in sets.items() if "canary" in each.head}
 
     def _listed(self, views: list[View]) -> list[View]:
-        if any(view.closed for view in views):
+        if any(view.closed for view in views) or not (views or self.of_all):
             raise Unavailable(GONE)
         return [each.whole for each in self._context.catalog.listable()] if self.of_all else views
 
@@ -98,6 +102,7 @@ class Reading:
             view.members.sorted(),
             self._context.router.resolved(view) if resolved else NO_ROUTES,
             view.service.freshness.source,
+            view.service.freshness.refused,
         )
 
 

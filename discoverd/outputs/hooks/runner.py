@@ -82,6 +82,9 @@ class _Runner:
                 hook = Hook(name, config, self._context)
                 self._running[name] = hook, self._context.supervisor.spawn(hook.run())
             self._running[name][0].refresh(self._templates.get(name))
+        # A hook that comes back, or back to a service, cannot go by what it applied back then.
+        in_use = {hook.file.name for hook, _ in self._running.values()}
+        self._context.supervisor.spawn(self._context.store.discard_others("hook-*", in_use))
 
     def status(self) -> dict[str, HookStatus]:
         return {name: hook.status() for name, (hook, _) in self._running.items()}

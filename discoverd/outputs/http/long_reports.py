@@ -1,7 +1,6 @@
 """Bounds the memory of replies that are long and shared with no other reader."""
 
 import asyncio
-from contextlib import suppress
 
 from aiohttp import web
 
@@ -11,6 +10,7 @@ from discoverd.util import tasks
 
 AT_ONCE = 4  # each may be tens of megabytes, from its first row until its last byte is sent
 PATIENCE = 5.0
+STALLED = 30.0  # a client that takes longer over one piece is cut off, which frees its turn
 SHORT = 1000  # rows; a `limit` up to this needs no turn
 
 
@@ -26,8 +26,16 @@ class LongReports:
         try:
             response = await handler(request)
             if isinstance(response, Long):
-                with suppress(ConnectionError):
-                    await response.prepare(request)
+                await _write(response, request)
             return response
         finally:
             self._turns.release()
+
+
+async def _write(response: Long, request: web.BaseRequest) -> None:
+    response.patience = STALLED
+    try:
+        await response.prepare(request)
+    except (ConnectionError, TimeoutError):
+        if request.transport:
+            request.transport.abort()

@@ -15,7 +15,6 @@ from discoverd.v1 import replies
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
 PIECE = 512 << 10  # of a long body, written between other work
-STALLED = 30.0  # a client that takes longer over one piece is cut off, which frees the body
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -41,17 +40,13 @@ def in_parts(parts: Sequence[bytes], headers: dict[str, str]) -> web.StreamRespo
 class Long(web.StreamResponse):
     def __init__(self, parts: Sequence[bytes], headers: dict[str, str]) -> None:
         super().__init__(headers=headers)
+        self.patience: float | None = None  # for each piece
         self._parts = parts
 
     async def prepare(self, request: web.BaseRequest) -> None:
         await super().prepare(request)
         parts, self._parts = self._parts, ()
-        try:
-            await write(self, () if request.method == "HEAD" else parts, STALLED)
-        except TimeoutError:
-            if request.transport:
-                request.transport.abort()
-            raise ConnectionAbortedError from None
+        await write(self, () if request.method == "HEAD" else parts, self.patience)
 
 
 async def write(
