@@ -34,12 +34,12 @@ class Catalog:
         self.versions = VersionCounter(clock, last_version)
         self.views = Views()
         self.stopwatch = Stopwatch(clock.awake)
-        self._claims = Claims(lambda: self.services.values())
+        self.claims = Claims(lambda: self.services.values())
         self.rulebook = Rulebook()
         self.has_stood_in = False  # something other than etcd's content has been served
         self._alone: dict[Service, None] = {}
         shared = Shared(
-            clock, self.versions, self.stopwatch, self._claims, self.rulebook, self._alone
+            clock, self.versions, self.stopwatch, self.claims, self.rulebook, self._alone
         )
         self.roster = Roster(shared, self.views, self._tell)
         self.services = self.roster.services
@@ -82,6 +82,11 @@ class Catalog:
         patterns = (p for p in self.roster.patterns.values() if p.succeeds or not self.ready)
         return [each for each in patterns if each.freshness.awaited or each in self._naming]
 
+    @property
+    def untold(self) -> list[Pattern]:
+        """The patterns that hold up a list of all services."""
+        return self.unnamed or ([] if self.ready else list(self.roster.patterns.values()))
+
     def listable(self) -> list[Service]:
         """The services for an answer that lists them all, whose readers delete what it leaves out.
 
@@ -93,11 +98,8 @@ class Catalog:
             missed = list(self.services.values())
         for service in missed:
             service.whole.check(self.clock.now())
-        unlisted = self.unnamed
-        if not (unlisted or self.ready):
-            unlisted = list(self.roster.patterns.values())
-        if unlisted:
-            name, why = unlisted[0].name, unlisted[0].freshness.error or "etcd has not answered yet"
+        if untold := self.untold:
+            name, why = untold[0].name, untold[0].freshness.error or "etcd has not answered yet"
             raise Unavailable(f"the services of pattern {name!r} are not known yet: {why}")
         return known
 
@@ -223,7 +225,7 @@ class Catalog:
         self.views.drop_idle(now)
         self.roster.drop_unexpected()
         if not self._holding:
-            self._claims.drop()
+            self.claims.drop()
         for service in [s for s in self._alone if since < s.freshness.fresh_until <= now]:
             self._tell(service.flip())
         for pattern in self.roster.patterns.values():
@@ -243,7 +245,7 @@ class Catalog:
         return {address: service.whole for service, address in held if address}
 
     def unreachable(self, address: str) -> None:
-        for holder in self._claims.holders.get(address, ()):
+        for holder in self.claims.holders.get(address, ()):
             holder.lost_leases.end(holder.table.held_at(address), "it accepts no connection")
 
     def release_held(self) -> None:
@@ -293,7 +295,7 @@ class Catalog:
             self._holding.add(service)
         if self._holding and cause is not Cause.FRESHNESS:
             moved = [move.key for move in update.moves]
-            self._claims.note(service, moved if cause is Cause.WRITTEN else service.table.records)
+            self.claims.note(service, moved if cause is Cause.WRITTEN else service.table.records)
         if cause is not Cause.WRITTEN:
             # Saved records stand in even if etcd refuses the prefix.
             unknown = service.freshness.awaited or service.is_dormant

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, TypeGuard
 from msgspec.structs import replace
 
 from discoverd.catalog.freshness import Saved
-from discoverd.catalog.table import Table
+from discoverd.catalog.table import Move, Table
 from discoverd.model import Changes, Instance, Record
 
 RECENT = 30.0  # how far apart the leases of one incident may end
@@ -34,6 +34,7 @@ class Claims:
 
     def __init__(self, services: Callable[[], Iterable[Holder]]) -> None:
         self.holders: dict[str, set[Holder]] = {}  # those that hold it, or did
+        self.holds = 0  # how often a hold has begun, also in services that are gone
         self._services = services
         self._newest: dict[str, tuple[Holder, Record]] | None = None
 
@@ -113,10 +114,16 @@ class LostLeases:
                 self.held.pop(key, None)
                 self._ended.pop(key, None)
 
+    def left(self, moves: Iterable[Move]) -> None:
+        """How the last record at an address leaves counts, not how an earlier one did."""
+        for move in moves:
+            if move.old and not move.old.held:
+                self._recent.pop(move.old.address, None)
+
     def vanished(self, table: Table, lost: Iterable[Record], limit: float, now: float) -> Changes:
         """These have just left the table with their leases. Return the records to put back."""
         ready = sum(self._remember(table, record, now) for record in lost)
-        if not ready or any(is_ready(each) and not each.held for _, each in table.members.items()):
+        if not ready or _has_live_ready(table):
             return {}
         kept: Changes = {
             record.key: replace(record, held=True)
@@ -126,6 +133,7 @@ class LostLeases:
             and not self._claims.taken(address, record)
         }
         self.holds += bool(kept)
+        self._claims.holds += bool(kept)
         self.held.update(dict.fromkeys(kept, now + limit))
         self._first_until = min(self._first_until, now + limit)
         self._recent, self._recovered_at = {}, math.inf
@@ -138,10 +146,12 @@ class LostLeases:
         self.held = {key: min(own, until) for key, own in self.held.items()}
         self._first_until = min(self._first_until, until)
 
-    def over(self, now: float) -> dict[bytes, str]:
+    def over(self, table: Table, now: float) -> dict[bytes, str]:
         """Let go of the keys whose hold has ended, and return why each has."""
         while self._recent and not self.may_hold(oldest := next(iter(self._recent)), now):
             del self._recent[oldest]
+        if now >= self._recovered_at + RECOVERY and not (self.held and _has_live_ready(table)):
+            self._recovered_at = math.inf
         if now >= self._recovered_at + RECOVERY:
             self.end(self.held, f"others have been ready again for {RECOVERY:g} s")
         elif now >= self._first_until:
@@ -158,6 +168,10 @@ class LostLeases:
         self._recent.pop(instance.address, None)
         self._recent[instance.address] = _Recent(record, left_at)
         return True
+
+
+def _has_live_ready(table: Table) -> bool:
+    return any(is_ready(each) and not each.held for _, each in table.members.items())
 
 
 def is_ready(verdict: object) -> TypeGuard[Instance]:

@@ -103,7 +103,7 @@ class Roster:
         self._close(service)
 
     def configure(self, config: Config, remembered: Remembered) -> Steps:
-        before, self.config = self.patterns, config
+        before, self.config, self._full_at = self.patterns, config, -1
         self.patterns = {
             name: before[name]
             if name in before and before[name].config == settings

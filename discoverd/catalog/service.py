@@ -255,7 +255,7 @@ class Service:
         if len(table.held) > len(held) and self.freshness.hold_is_over(now):
             rewound = table.held.keys() - held.keys()
         over = dict.fromkeys(rewound, "it has not registered again since etcd was restored")
-        over |= {} if self._saved else self.lost_leases.over(now)
+        over |= {} if self._saved else self.lost_leases.over(table, now)
         if not over:
             return None
         # A restore ends leases too, and their owners may not have reached etcd since. Whatever has
@@ -361,6 +361,7 @@ class Service:
         before = {key: table.skipped.get(key) for key in changes} if table.skipped else {}
         moves = table.apply(changes)
         if lost or not self.lost_leases.idle:
+            self.lost_leases.left(moves)
             moves += self._hold(table, [move.key for move in moves], lost)
         if len(moves) > len(changes):
             moves = merged(moves)

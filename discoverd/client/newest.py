@@ -33,6 +33,7 @@ def newest(items: Iterator[T]) -> Iterator[T]:
             return reading.result()
         else:
             news.get()
+    yield from last
     return None
 
 

@@ -55,9 +55,17 @@ class PatternConfig(ServiceConfig, kw_only=True):
 
     def segment_of(self, name: str) -> str | None:
         """The segment that would give this name, if any."""
-        before, _, after = self.name.partition(SLOT)
-        segment = name[len(before) : len(name) - len(after)]
+        segment = self._middle(name)
         return segment if segment and self.name_of(segment) == name and is_name(name) else None
+
+    def respell(self, folded: str) -> str:
+        """A name in lower case, with this pattern's capitals if it may be one of its names."""
+        name = self.name_of(self._middle(folded))
+        return name if name.lower() == folded else folded
+
+    def _middle(self, name: str) -> str:
+        before, _, after = self.name.partition(SLOT)
+        return name[len(before) : len(name) - len(after)]
 
     def services(self) -> Callable[[str], ServiceConfig]:
         """Return what gives a segment's settings. They are checked once, here."""

@@ -136,7 +136,7 @@ class Presence:
             log.error("another running daemon has this fleet name", name=self._name)
         self.twins = len(own.runs) > 1
         self._announce()
-        if not own.created or (own.modified > self.key.revision and not self.twins):
+        if not own.created or (own.modified != self.key.revision and not self.twins):
             self.key.rewrite()
         for each in sidecars.values():
             key = self._layout.entry_key(each.name)

@@ -8,6 +8,7 @@ from contextlib import aclosing
 from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.service import Update
 from discoverd.catalog.view import View
+from discoverd.errors import Unavailable
 from discoverd.routing.router import Router
 from discoverd.util import tasks
 from discoverd.util.tcp import dial
@@ -61,6 +62,8 @@ class Dialer:
                 if await self._may_accept(ip):
                     return
             self._unreachable(where)
+        except Unavailable:  # no answer from DNS says nothing about the instance
+            return
         finally:
             self._turns.release()
 

@@ -47,13 +47,15 @@ class Router:
             await self._resolver.settle(hosts)
 
     async def ips(self, view: View, where: str) -> list[str]:
-        """One of the view's addresses, as the resolved routes have it."""
+        """One of the view's addresses, as the resolved routes have it. Raises while unknown."""
         host, port = address.split(where)
         if address.is_ip(host):
             return [where]
         self._users.setdefault(host, set()).add(view)
         await self._resolver.settle([host])
-        return [address.join(ip, port) for ip in self._resolver.name(host).ips]
+        if not (name := self._resolver.name(host)).decided:
+            raise Unavailable(f"{host} is not resolved yet")
+        return [address.join(ip, port) for ip in name.ips]
 
     def problems(self, view: View) -> dict[str, str]:
         """The hosts that are missing from the resolved routes, and why."""

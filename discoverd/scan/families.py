@@ -81,10 +81,12 @@ def services_of(format_: str, key: str, value: bytes) -> list[tuple[Family, str]
 def _session_name(folder: str, leaf: str, value: bytes) -> str | None:
     """The service's name, if the key ends in NAME or NAME-ID and is not in a folder of its own."""
     name = numbered[1] if (numbered := _numbered(leaf)) else leaf
-    if given := load(value).get("servername"):
+    if given := (fields := load(value)).get("servername"):
         return name if name == given else None if folder.strip("/") else name
     is_shallow = "/" not in folder.strip("/")
-    return name if not folder.strip("/") or (numbered and is_shallow) else None
+    # `register` puts a long ID straight after a prefix that ends in "-".
+    is_registered = len(id_ := str(fields.get("serverid"))) >= 15 and leaf == f"{name}-{id_}"
+    return name if not folder.strip("/") or (numbered and is_shallow) or is_registered else None
 
 
 def _split(path: str) -> tuple[str, str]:

@@ -96,6 +96,17 @@ class Store:
         with suppress(OSError):
             await self.in_order(delete)
 
+    async def void(self, name: str) -> None:
+        """Leave an empty file, which takes no room and reads as damaged."""
+
+        def empty() -> None:
+            with (self.folder / name).open("r+b") as file:
+                file.truncate()
+                files.sync(file)
+
+        with suppress(OSError):
+            await self.in_order(empty)
+
     async def discard_others(self, pattern: str, kept: Container[str]) -> None:
         def delete() -> None:
             for path in self.folder.glob(pattern):

@@ -89,6 +89,14 @@ def test_before_the_first_list_nothing_passes_for_absent(etcd, proxy, serve):
     assert ask("api.discoverd.").answer[0][0].address == "127.0.0.2"
 
 
+def test_an_unknown_name_with_capitals_does_not_pass_for_absent_in_dns(proxy, serve):
+    proxy.cut()
+    flags = ["--dns", f"127.0.0.1:{(port := free_port())}"]
+    serve(PATTERN + 'name = "Prod-{service}"\n', proxy.address, ready=False, flags=flags)
+    reply = dns.query.udp(dns.message.make_query("Prod-web.discoverd.", "A"), "127.0.0.1", 10, port)
+    assert reply.rcode() == rcode.SERVFAIL
+
+
 def test_a_reload_moves_a_service_between_pattern_and_entry_unnoticed(etcd, serve):
     etcd.load({"svc/web/1": session(A), "svc/api/1": session(B, "2.0.0")})
     daemon = serve()

@@ -154,6 +154,14 @@ def test_every_format_among_secrets(etcd, serve):
             id="numbered keys",
         ),
         pytest.param(
+            {
+                f"apps/prod/{name}-{LEASE}": session(at(n), ServerID=int(LEASE))
+                for n, name in enumerate(("web", "db"), 1)
+            },
+            {"web": [at(1)], "db": [at(2)]},
+            id="keys of register in a deep folder",
+        ),
+        pytest.param(
             {"s/web/1": session(at(1)), "s/web/canary/1": session(at(2))},
             {"canary": [at(2)]},
             id="a service inside another",

@@ -10,8 +10,10 @@ from aetcd import rpc
 from discoverd.config.schema import EtcdConfig
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Denied, from_text
+from discoverd.outputs.xds.resources import CDS, LDS
 from tests.support import tls
-from tests.support.daemon import WEB
+from tests.support.ads import Ads
+from tests.support.daemon import PATTERN, WEB
 from tests.support.etcd import Etcd, session
 from tests.support.system import cli, settles, until
 
@@ -154,3 +156,13 @@ def test_a_prefix_that_is_refused_after_a_restart_is_stale_and_holds_up_no_hook(
     etcd.put("svc/web/1", session("127.0.0.2:2"))
     told = until(lambda: "127.0.0.2:2" in (text := (daemon.folder / "told").read_text()) and text)
     assert "127.0.0.2:1" in told and '"set":null' not in told
+
+
+def test_xds_deletes_no_service_of_a_refused_pattern(etcd, serve, password):
+    etcd.enable_auth("app", "hunter2", "other")
+    daemon = serve(LOGIN + PATTERN, ready=False)
+    until(lambda: "denied" in daemon.log)
+    (ads := Ads(daemon)).ask(CDS)
+    ads.ask(LDS, "web")
+    first = ads.next()
+    assert (first.type_url, len(first.resources)) == (LDS, 1)

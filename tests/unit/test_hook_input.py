@@ -71,7 +71,7 @@ async def test_services_that_are_read_in_slices_are_of_one_moment(tmp_path, monk
     monkeypatch.setattr(reading, "AT_ONCE", 1)
     world, port = World(tmp_path, [f"{name}/1" for name in "abcdef"]), 0
     every = reading.Reading(SimpleNamespace(catalog=world.catalog), "*")
-    sets = asyncio.create_task(every.sets(every.views(), resolved=False))
+    sets = asyncio.create_task(every.sets(every.views([]), resolved=False))
     while not sets.done():
         port += 1
         world.write(*(record(f"{name}/1", f"127.0.0.2:{port}") for name in "af"))

@@ -74,6 +74,22 @@ def test_a_second_incident_stops_that_countdown():
     assert world.held == [B, C, A]
 
 
+def test_so_does_a_drain_of_the_one_that_came_back():
+    world = World()
+    world.lose(1, 2, 3)
+    world.write({9: record(9, A, 9, lease=9)})
+    world.write({9: None})
+    world.wait(100)
+    assert world.held == [B, C]
+
+
+def test_the_count_of_holds_outlasts_its_service():
+    world = World()
+    world.lose(1, 2, 3)
+    world.catalog.roster.remove(world.service)
+    assert world.catalog.claims.holds == 1
+
+
 def test_an_unreachable_one_goes_for_good():
     world = World()
     world.lose(1, 2, 3)
@@ -92,8 +108,16 @@ def test_an_unreachable_one_goes_for_good():
         [{1: record(1, A, lease=0)}, "lose"],
         ["lose", {9: record(9, A, 9, lease=9, version="0.0.1")}],
         ["lose", {9: record(9, A, 9, lease=9)}, {9: None}],
+        [{9: record(9, A, 9, lease=9)}, "lose", {9: None}],
     ],
-    ids=["deleted", "drained", "no lease", "replaced by a filtered one", "back and then deleted"],
+    ids=[
+        "deleted",
+        "drained",
+        "no lease",
+        "replaced by a filtered one",
+        "back and then deleted",
+        "replaced and then deleted",
+    ],
 )
 def test_one_that_left_otherwise_is_not_held(way_out):
     world = World(min_version="1.0.0")

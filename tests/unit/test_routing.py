@@ -1,4 +1,5 @@
 import asyncio
+import json
 import socket
 
 import pytest
@@ -10,6 +11,7 @@ from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.delivery.subscription import Fanout, Kind
 from discoverd.errors import Unavailable
 from discoverd.model import Instance, slices
+from discoverd.outputs.http import traefik
 from discoverd.routing import router
 from discoverd.routing.routes import Page, Repeats, Routes
 from discoverd.util.tasks import Supervisor
@@ -76,6 +78,21 @@ async def test_an_empty_filtered_view_does_not_make_unresolved_names_look_empty(
     assert await world.states(Filter.of(min_version="9.0.0")) == {}
     with pytest.raises(Unavailable):
         await world.states()
+
+
+async def test_a_name_has_no_address_only_if_dns_says_so():
+    world = World({"a": OUTAGE, "b": NO_SUCH_NAME}, record(1, "a:1"), record(2, "b:1"))
+    view = world.catalog.view("s")
+    assert await world.router.ips(view, "b:1") == []
+    with pytest.raises(Unavailable):
+        await world.router.ips(view, "a:1")
+
+
+async def test_traefik_gives_a_name_the_shares_of_all_its_addresses():
+    world = World({"a": ["127.0.0.2", "127.0.0.3"]}, record(1, "a:1"), record(2, "127.0.0.4:1"))
+    await world.router.settle(world.catalog.view("s"))
+    described = json.loads(bytes(traefik._describe(world, world.catalog.service("s"))))
+    assert [each.get("weight", 1) for each in described["loadBalancer"]["servers"]] == [2, 1]
 
 
 async def test_a_lookup_that_fails_oddly_is_logged_and_tried_again(monkeypatch):

@@ -224,3 +224,4 @@ async def test_a_ledger_that_cannot_be_saved_leaves_no_older_one(tmp_path, monke
     monkeypatch.setattr(os, "fsync", full)
     await file.save(Ledger(applied={}, owed=True))
     assert (await file.load()).applied is None
+    assert file.was_lost

@@ -24,6 +24,7 @@ class Askers:
         self._pollers = pollers
         # By view and record type: the version that the answers have, and who has had one.
         self._groups: dict[View, dict[str, tuple[int, set[Any]]]] = {}
+        self._unanswered = 0  # queries since the last report
 
     def of(self, view: View, kind: str) -> Note:
         groups = self._groups.setdefault(view, {})
@@ -31,8 +32,9 @@ class Askers:
 
     def unanswered(self, view: View, kind: str, peer: Any) -> None:
         """It goes on with the answer that it has."""
-        who = peer[0], f"DNS {kind}", view
-        self._pollers.note(who, peer if self._pollers.knows(who, peer) else None, None)
+        who, self._unanswered = (peer[0], f"DNS {kind}", view), self._unanswered + 1
+        is_told_apart = self._unanswered <= MAX_TOLD_APART or self._pollers.knows(who, peer)
+        self._pollers.note(who, peer if is_told_apart else None, None)
 
     def end(self, view: View) -> None:
         """Its answers are out of date."""
@@ -42,6 +44,7 @@ class Askers:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(until_beat(0.5))
+            self._unanswered = 0
             for view in self._groups:
                 self._report(view)
 

@@ -100,7 +100,10 @@ class Zone:
         roster, owners = self._roster, [owner for _, owner in _readings(text)]
 
         def is_certain() -> bool:
-            return not (roster.patterns and any(map(roster.doubt, owners)))
+            if not (patterns := roster.patterns.values()):
+                return True
+            names = {each.config.respell(owner) for each in patterns for owner in owners}
+            return not any(map(roster.doubt, names))
 
         if not is_certain():
             return Answer(rcode.SERVFAIL)

@@ -155,12 +155,8 @@ class Hook:
         """For a thread."""
         ledger, path, template = self._ledger, self.config.path, self._template
         on_disk = self._read(path) if path else None
-        # Saved state may be older than what was applied, and fallback addresses are a guess.
-        in_use = on_disk is not None if path else ledger.applied is not None
-        # A prefix that etcd refuses must not hold up the other services.
-        sources = {each.source for each in sets.values() if not each.refused or len(sets) == 1}
-        is_guess = Source.FALLBACK in sources or (Source.SAVED in sources and not ledger.owed)
-        if in_use and is_guess:
+        in_use = on_disk is not None if path else ledger.applied is not None or self.file.was_lost
+        if in_use and self._is_guess(sets):
             return _NoRun.WAITING_FOR_ETCD
 
         content = template.render(sets) if template else None
@@ -177,6 +173,14 @@ class Hook:
         encode = stdin.of_all if self._reading.of_all else stdin.of_one
         text = encode(sets, differences) if self.config.check or self.config.command else b""
         return _Run(content, on_disk, text, unsure, Ledger(current, canaries=canaries))
+
+    def _is_guess(self, sets: dict[str, Set]) -> bool:
+        """Saved state may be older than what was applied, and fallback addresses are a guess."""
+        sources = {each.source for each in sets.values()}
+        saved = [each for each in sets.values() if each.source is Source.SAVED]
+        if Source.ETCD in sources:  # a prefix that etcd refuses must not hold up the others
+            saved = [each for each in saved if not each.refused]
+        return Source.FALLBACK in sources or (bool(saved) and not self._ledger.owed)
 
     async def _apply(self, run: _Run) -> None:
         config, ledger, content, on_disk = self.config, self._ledger, run.content, run.on_disk

@@ -1,5 +1,6 @@
 """What a hook's command has been told. It is saved before and after each run."""
 
+import os
 from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import Any
@@ -64,20 +65,24 @@ class _Rows(Struct, array_like=True, tag=2):
 class LedgerFile:
     def __init__(self, store: Store, name: str) -> None:
         self.name = name
+        self.was_lost = False  # an earlier run has told the command something, but not known what
         self._store, self._journal = store, Journal(store, name)
         self._saved = Ledger()
 
     async def load(self) -> Ledger:
-        return await self._store.in_order(
-            lambda: self._journal.load(_Progress | _Rows, _fold, Ledger) or Ledger()
-        )
+        def load() -> Ledger:
+            ledger = self._journal.load(_Progress | _Rows, _fold, Ledger)
+            self.was_lost = not ledger and os.access(self._store.folder / self.name, os.F_OK)
+            return ledger or Ledger()
+
+        return await self._store.in_order(load)
 
     async def save(self, ledger: Ledger) -> None:
         before, self._saved = self._saved, copy(ledger)
         if not await self._journal.append(_entries(before, self._saved)):
             await self._journal.rewrite(_entries(Ledger(), self._saved))
         if not self._journal.is_current:  # an older one would pass for what the command was told
-            await self._store.discard(self.name)
+            await self._store.void(self.name)
 
 
 def _entries(old: Ledger, new: Ledger) -> Iterator[_Progress | _Rows]:

@@ -34,7 +34,7 @@ async def metrics(context: Context, _query: object, _request: object) -> web.Str
 def _of_daemon(context: Context) -> Iterator[bytes]:
     catalog, report = context.catalog, context.reports
     etcd, xds, state = report["etcd"](), report["xds"](), report["state"]()
-    holds = sum([service.lost_leases.holds for service in catalog.services.values()])
+    holds = catalog.claims.holds
     for name, text, value in (
         ("ready", "Whether /readyz answers 200", catalog.ready),
         ("etcd_connected", "Whether an etcd member answers", etcd.connected),

@@ -36,12 +36,18 @@ def _describe(context: Context, service: Service) -> msgspec.Raw:
 
 
 def _service(routes: Routes, scheme: str) -> msgspec.Raw:
-    if routes.shares.even:
+    if routes.shares.even and not any(routes.render(_has_shared_name)):
         pages = routes.render(_servers, scheme)
     else:
         pages = routes.render_weighted(_weighted_servers, routes.shares.weights, scheme)
     servers = b",".join(filter(None, pages))
     return msgspec.Raw(b'{"loadBalancer":{"servers":[%s]}}' % servers)
+
+
+def _has_shared_name(endpoints: list[Endpoint]) -> bool:
+    """Whether a host name stands for several IP addresses, each with a share."""
+    names = [each.instance.key for each in endpoints if each.address != each.instance.address]
+    return len(set(names)) < len(names)
 
 
 def _servers(endpoints: list[Endpoint], scheme: str) -> bytes:

@@ -1,12 +1,13 @@
 """One client's ADS stream: what it has asked for, and what it is owed."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator
 from contextlib import suppress
 
 import structlog
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
 from google.protobuf.message import DecodeError
 
+from discoverd.catalog.pattern import Pattern
 from discoverd.catalog.view import View
 from discoverd.config.filters import Filter
 from discoverd.delivery.consumers import describe
@@ -87,11 +88,13 @@ class Stream:
             if not self._types[EDS].in_flight:
                 await self._send_assignments(delivery)
 
-    def _selected(self, names: Iterable[str]) -> Iterator[tuple[str, str, Filter]]:
+    def _selected(
+        self, names: Iterable[str], unknown: Container[str] = ()
+    ) -> Iterator[tuple[str, str, Filter]]:
         """Yield the names that exist, as `SERVICE` or `SERVICE~MIN_VERSION`, and their meaning."""
         for name in sorted(names):
             service, at, minimum = _split(name)
-            if service in self._catalog.services:
+            if service in self._catalog.services or service in unknown:
                 with suppress(Invalid):
                     yield name, service, Filter.of(minimum if at else None)
 
@@ -105,29 +108,30 @@ class Stream:
             self._names.setdefault(view, []).append(name)
         self._resumed = self._resumed or self._context.consumers.reconnected(subscription)
 
-    def _may_lack_some(self, state: TypeState) -> bool:
-        """Whether a pattern that is not listed yet may have services that the client is using."""
-        unnamed = self._catalog.unnamed
-        missing = (
-            {_split(name)[0] for name in state.names} - self._catalog.services.keys()
-            if unnamed
-            else ()
-        )
-        return any(state.wildcard or any(map(each.config.segment_of, missing)) for each in unnamed)
+    def _missing(self, state: TypeState, patterns: list[Pattern]) -> set[str]:
+        """The services that the client names and we lack, which these patterns may have."""
+        named = (_split(name)[0] for name in (state.names if patterns else ()))
+        missing = (name for name in named if name not in self._catalog.services)
+        return {name for name in missing if any(p.config.segment_of(name) for p in patterns)}
 
     async def _send_all(self, url: str, build: Callable[[str], bytes]) -> None:
         """Listeners and clusters go as complete lists: one that is left out is deleted."""
         state = self._types[url]
-        if url not in self._recheck or state.in_flight or self._may_lack_some(state):
+        if url not in self._recheck or state.in_flight:
+            return
+        # A pattern that is not listed yet may have services that the client is using.
+        catalog = self._catalog
+        if catalog.untold if state.wildcard else self._missing(state, catalog.unnamed):
             return
         self._recheck.remove(url)
         if not (state.names or state.wildcard):
             return
         # Envoy could not use these listeners, so only the clusters have a wildcard.
-        names = state.names | (
-            self._catalog.services.keys() if state.wildcard and url == CDS else set()
-        )
-        current = {name: build(name) for name, _, _ in self._selected(names)}
+        names = state.names | (catalog.services.keys() if state.wildcard and url == CDS else set())
+        # One that etcd refuses must not hold up the others. Its names just get no assignment.
+        refused = [p for p in catalog.roster.patterns.values() if p.freshness.refused]
+        selected = self._selected(names, self._missing(state, refused))
+        current = {name: build(name) for name, _, _ in selected}
         if current == state.sent and state.answered == state.names:
             return
         state.sent.clear()
