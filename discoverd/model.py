@@ -1,12 +1,15 @@
 """The values that flow down the pipeline: etcd's records, the mirror's events, and instances."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from itertools import islice
+from operator import attrgetter
 from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 # Records handled between two turns of the event loop: a few milliseconds of work.
@@ -24,6 +27,14 @@ def slices(items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
 def chunks(items: Iterator[T]) -> Iterator[list[T]]:
     while part := list(islice(items, SLICE)):
         yield part
+
+
+def patch(table: dict[K, T], rows: Mapping[K, T | None]) -> None:
+    for key, value in rows.items():
+        if value is None:
+            table.pop(key, None)
+        else:
+            table[key] = value
 
 
 # These structs hold no cycles. With `gc=False` a million of them cost the collector nothing.
@@ -72,6 +83,11 @@ class KeyRange(NamedTuple):
 
     start: bytes
     exact: bool = False
+
+    def among(self, records: list[Record]) -> list[Record]:
+        """Its own ones of these, which are in key order."""
+        edges = self.start, self.end
+        return records[slice(*(bisect_left(records, e, key=attrgetter("key")) for e in edges))]
 
     @property
     def end(self) -> bytes:

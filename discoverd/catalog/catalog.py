@@ -84,8 +84,9 @@ class Catalog:
 
     @property
     def untold(self) -> list[Pattern]:
-        """The patterns that hold up a list of all services."""
-        return self.unnamed or ([] if self.ready else list(self.roster.patterns.values()))
+        """The patterns that hold up a list of all names: also refused ones, until it is ready."""
+        patterns = () if self.ready else self.roster.patterns.values()
+        return self.unnamed or [each for each in patterns if not each.freshness.known]
 
     def listable(self) -> list[Service]:
         """The services for an answer that lists them all, whose readers delete what it leaves out.
@@ -98,7 +99,7 @@ class Catalog:
             missed = list(self.services.values())
         for service in missed:
             service.whole.check(self.clock.now())
-        if untold := self.untold:
+        if untold := self.unnamed or ([] if self.ready else [*self.roster.patterns.values()]):
             name, why = untold[0].name, untold[0].freshness.error or "etcd has not answered yet"
             raise Unavailable(f"the services of pattern {name!r} are not known yet: {why}")
         return known
@@ -296,6 +297,7 @@ class Catalog:
         if self._holding and cause is not Cause.FRESHNESS:
             moved = [move.key for move in update.moves]
             self.claims.note(service, moved if cause is Cause.WRITTEN else service.table.records)
+        was_ready = self.ready
         if cause is not Cause.WRITTEN:
             # Saved records stand in even if etcd refuses the prefix.
             unknown = service.freshness.awaited or service.is_dormant
@@ -304,6 +306,8 @@ class Catalog:
             self._check_ready()
         for listener in self._listeners:
             listener(update)
+        if self.ready and not was_ready:
+            self._tell_of_patterns()
 
     def _tell_of_patterns(self) -> None:
         self._check_ready()

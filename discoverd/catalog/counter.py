@@ -9,7 +9,7 @@ class VersionCounter:
     All services share one, so a single reading says how much of any of them a consumer has.
     """
 
-    def __init__(self, clock: Clock, last: int = 0) -> None:
+    def __init__(self, clock: Clock, last: int) -> None:
         self.last = last
         self._clock = clock
 

@@ -86,7 +86,8 @@ class LostLeases:
         self._recent: dict[str, _Recent] = {}  # by address, the oldest first
         self._ended: dict[bytes, str] = {}  # each with the reason
         self._first_until = min(self.held.values(), default=math.inf)
-        self._recovered_at = math.inf
+        self._recovered_at = math.inf  # since then some live one has been ready
+        self._back: bytes | None = None  # one that is, so that only its change costs a search
         for record, left_at in saved.recent if saved else ():
             self._remember(table, record, left_at)
 
@@ -105,10 +106,14 @@ class LostLeases:
         """These keys have just changed in the table, which drops held ones that are live again."""
         if self.idle:
             return
+        back = None
         for record, instance in table.live(keys):
             self._recent.pop(instance.address, None)
             if instance.state == "ready" and record.key not in table.skipped:
-                self._recovered_at = min(self._recovered_at, now)
+                back = record.key
+        if back or (self._back and self._back in keys):
+            self._back = back or _live_and_ready(table)
+            self._recovered_at = min(self._recovered_at, now) if self._back else math.inf
         for key in keys:
             if key not in table.held:
                 self.held.pop(key, None)
@@ -123,7 +128,7 @@ class LostLeases:
     def vanished(self, table: Table, lost: Iterable[Record], limit: float, now: float) -> Changes:
         """These have just left the table with their leases. Return the records to put back."""
         ready = sum(self._remember(table, record, now) for record in lost)
-        if not ready or _has_live_ready(table):
+        if not ready or _live_and_ready(table):
             return {}
         kept: Changes = {
             record.key: replace(record, held=True)
@@ -136,7 +141,7 @@ class LostLeases:
         self._claims.holds += bool(kept)
         self.held.update(dict.fromkeys(kept, now + limit))
         self._first_until = min(self._first_until, now + limit)
-        self._recent, self._recovered_at = {}, math.inf
+        self._recent, self._recovered_at, self._back = {}, math.inf, None
         return kept
 
     def end(self, keys: Iterable[bytes], why: str) -> None:
@@ -146,12 +151,10 @@ class LostLeases:
         self.held = {key: min(own, until) for key, own in self.held.items()}
         self._first_until = min(self._first_until, until)
 
-    def over(self, table: Table, now: float) -> dict[bytes, str]:
+    def over(self, now: float) -> dict[bytes, str]:
         """Let go of the keys whose hold has ended, and return why each has."""
         while self._recent and not self.may_hold(oldest := next(iter(self._recent)), now):
             del self._recent[oldest]
-        if now >= self._recovered_at + RECOVERY and not (self.held and _has_live_ready(table)):
-            self._recovered_at = math.inf
         if now >= self._recovered_at + RECOVERY:
             self.end(self.held, f"others have been ready again for {RECOVERY:g} s")
         elif now >= self._first_until:
@@ -170,8 +173,8 @@ class LostLeases:
         return True
 
 
-def _has_live_ready(table: Table) -> bool:
-    return any(is_ready(each) and not each.held for _, each in table.members.items())
+def _live_and_ready(table: Table) -> bytes | None:
+    return next((k for k, each in table.members.items() if is_ready(each) and not each.held), None)
 
 
 def is_ready(verdict: object) -> TypeGuard[Instance]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from discoverd.catalog.freshness import Freshness, Saved, Source
 from discoverd.catalog.service import Service
 from discoverd.config.pattern import PatternConfig
-from discoverd.model import Batch, Changes, Lost, Proof, Record, Snapshot, slices
+from discoverd.model import Batch, Changes, Lost, Proof, Record, Snapshot, patch, slices
 from discoverd.records.reader import Reader
 from discoverd.util.clock import Clock
 
@@ -25,12 +25,19 @@ class Pattern:
         self.services: dict[str, Service] = {}
         self.unclaimed: dict[str, dict[bytes, Record]] = {}
         self.problems: dict[str, str] = {}  # why those that should be a service are not
+        self._capitalised: dict[str, str] = {}  # the unclaimed ones that are, by their lower case
         self.settings = config.services()  # of a segment's service
         self._clock, self._match = clock, config.matcher().match
 
     def segment(self, key: bytes) -> str | None:
         found = self._match(key)
         return found and _text(found[1])
+
+    def respell(self, folded: str) -> str:
+        """A name in lower case, as DNS asks, with the capitals that it may have here."""
+        name = self.config.respell(folded)
+        segment = self._capitalised.get(self.config.segment_of(name) or "")
+        return self.config.name_of(segment) if segment else name
 
     def divide(self, items: Iterable[tuple[bytes, T]]) -> dict[str, dict[bytes, T]]:
         parts: dict[str, dict[bytes, T]] = {}
@@ -41,12 +48,11 @@ class Pattern:
 
     def adopt(self, segment: str, service: Service) -> None:
         self.services[segment] = service
-        self.unclaimed.pop(segment, None)
-        self.problems.pop(segment, None)
+        self._release(segment)
 
     def disown(self, segment: str) -> None:
         if records := self.services.pop(segment).table.records:
-            self.unclaimed[segment] = {key: each for key, each in records.items() if not each.held}
+            self._keep(segment).update({k: each for k, each in records.items() if not each.held})
 
     def refuse(self, segment: str, problem: str | None) -> None:
         if problem:
@@ -79,11 +85,10 @@ class Pattern:
 
     def listed(self, snapshot: Snapshot, parts: dict[str, list[Record]]) -> None:
         self.freshness = self.freshness.listed(snapshot, self._clock.now(), 0)
-        self.unclaimed = {
-            segment: {record.key: record for record in records}
-            for segment, records in parts.items()
-            if segment not in self.services
-        }
+        self.unclaimed, self._capitalised = {}, {}
+        for segment, records in parts.items():
+            if segment not in self.services:
+                self._keep(segment).update({record.key: record for record in records})
         self.problems = {s: why for s, why in self.problems.items() if s in self.unclaimed}
 
     def apply(self, batch: Batch) -> dict[str, Changes]:
@@ -93,15 +98,9 @@ class Pattern:
         self.freshness = self.freshness.advanced(batch.revision)
         parts = self.divide(batch.changes.items())
         for segment in parts.keys() - self.services.keys():
-            records = self.unclaimed.setdefault(segment, {})
-            for key, record in parts[segment].items():
-                if record:
-                    records[key] = record
-                else:
-                    records.pop(key, None)
+            patch(records := self._keep(segment), parts[segment])
             if not records:
-                del self.unclaimed[segment]
-                self.problems.pop(segment, None)
+                self._release(segment)
         return parts
 
     def prove(self, proof: Proof) -> None:
@@ -128,6 +127,16 @@ class Pattern:
         if known.proved_at is None:
             return None
         return Saved([], 0, known.etcd_revision, known.cluster, known.proved_at, 0)
+
+    def _keep(self, segment: str) -> dict[bytes, Record]:
+        if segment != segment.lower():
+            self._capitalised[segment.lower()] = segment
+        return self.unclaimed.setdefault(segment, {})
+
+    def _release(self, segment: str) -> None:
+        self.unclaimed.pop(segment, None)
+        self.problems.pop(segment, None)
+        self._capitalised.pop(segment.lower(), None)
 
 
 def _text(segment: bytes) -> str:

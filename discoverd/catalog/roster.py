@@ -60,8 +60,8 @@ class Roster:
             if name not in self._expected:
                 if len(self._expected) >= (limit := self.config.limits.services):
                     raise TooMany(f"clients wait for {limit} names already (limits.services)")
-                settings = patterns[0].settings(patterns[0].config.segment_of(name) or "")
-                self._expected[name] = Service(name, settings, self._shared, None)
+                pattern, segment = patterns[0]
+                self._expected[name] = Service(name, pattern.settings(segment), self._shared, None)
             return self._expected[name]
         if why := self.doubt(name):
             raise Unavailable(f"it is not known if there is a service {name!r}: {why}")
@@ -70,16 +70,16 @@ class Roster:
 
     def doubt(self, name: str) -> str | None:
         """Why a name that is no service may have keys all the same."""
-        for pattern in self.may_find(name):
+        for pattern, segment in self.may_find(name):
             if not pattern.freshness.is_fresh(self._shared.clock.now()):
                 return pattern.freshness.error or "etcd has not answered"
-            segment = pattern.config.segment_of(name) or ""
             if segment in pattern.unclaimed and not pattern.is_bookkeeping(segment):
                 return pattern.problems.get(segment, "its keys are being read")
         return None
 
-    def may_find(self, name: str) -> list[Pattern]:
-        return [each for each in self.patterns.values() if each.config.segment_of(name)]
+    def may_find(self, name: str) -> list[tuple[Pattern, str]]:
+        """Each with the segment that would give this name."""
+        return [(p, found) for p in self.patterns.values() if (found := p.config.segment_of(name))]
 
     def add(
         self,
@@ -208,10 +208,7 @@ class Roster:
     def _heir(self, service: Service) -> tuple[Pattern, str] | None:
         """The pattern that keeps a service through a reload, so that no consumer sees it go."""
         old, key = self.origins.get(service), next(iter(service.table.records), b"")
-        heirs = [
-            (each, each.config.segment_of(service.name) or "")
-            for each in self.may_find(service.name)
-        ]
+        heirs = self.may_find(service.name)
         same = [heir for heir in heirs if old and heir[0].name == old[0].name]
         keys = Scope.of(service.config.key_range)
         alike = [

@@ -1,10 +1,8 @@
 """Lists one range, then watches it from the listed revision."""
 
 import asyncio
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
 from typing import Any
 
 from aetcd import rpc
@@ -18,8 +16,6 @@ from discoverd.model import Batch, KeyRange, Record, Snapshot
 from discoverd.util.clock import Clock
 
 SMALL_KEYS, SMALL_BYTES = 100, 32 << 10
-
-_key = attrgetter("key")
 
 # An event's revision and key, and the mod revision that the key had before it, or 0.
 Journal = list[tuple[int, bytes, int]]
@@ -71,13 +67,8 @@ class Follower:
         self.prove(revision, asked_at)
         self._largest = max((len(each.value) for each in records[:SMALL_KEYS]), default=0)
         self._was_large = len(records) > SMALL_KEYS
-
-        def snapshot(part: KeyRange) -> Snapshot:
-            first, last = (bisect_left(records, edge, key=_key) for edge in (part.start, part.end))
-            cluster = self.connection.cluster_id
-            return Snapshot(part, records[first:last], revision, cluster, asked_at)
-
-        return map(snapshot, self.inner)
+        cluster = self.connection.cluster_id
+        return (Snapshot(p, p.among(records), revision, cluster, asked_at) for p in self.inner)
 
     def equals(self, revision: int) -> None:
         """The content equalled etcd's at this revision, so events up to it would turn it back."""

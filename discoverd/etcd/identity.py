@@ -11,7 +11,7 @@ from collections.abc import Collection
 class Identity:
     """Ids are etcd's. 0 stands for none."""
 
-    def __init__(self, voters: Collection[str], settled: int = 0) -> None:
+    def __init__(self, voters: Collection[str], settled: int) -> None:
         self.followed = self.settled = settled
         self._voters = voters
         self._trusted = {settled}

@@ -47,7 +47,7 @@ class Sink(Protocol):
 
 
 class Mirror:
-    def __init__(self, config: EtcdConfig, sink: Sink, clock: Clock, cluster_id: int = 0) -> None:
+    def __init__(self, config: EtcdConfig, sink: Sink, clock: Clock, cluster_id: int) -> None:
         self._config, self._sink, self._clock = config, sink, clock
         self._endpoints = Endpoints(config, cluster_id)
         self._key_ranges: set[KeyRange] = set()
@@ -67,7 +67,7 @@ class Mirror:
         """The cluster id that a majority of the endpoints has given, or 0."""
         return self._endpoints.identity.settled
 
-    def follow(self, key_ranges: Iterable[KeyRange], relist: Iterable[KeyRange] = ()) -> None:
+    def follow(self, key_ranges: Iterable[KeyRange], relist: Iterable[KeyRange]) -> None:
         """Set the ranges to follow. Those in `relist` get a new snapshot even if they had one."""
         self._key_ranges = set(key_ranges)
         self._refused &= self._key_ranges

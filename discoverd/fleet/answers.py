@@ -33,8 +33,7 @@ class Answers:
     def lookup(self, ask: Ask) -> Answer:
         """Which keys it calls by a name, and which of their addresses it publishes as the given."""
         if (service := self._catalog.services.get(ask.service)) is None:
-            patterns = [each.config for each in self._catalog.roster.may_find(ask.service)]
-            would_be = [each.service(each.segment_of(ask.service) or "") for each in patterns]
+            would_be = [p.settings(s) for p, s in self._catalog.roster.may_find(ask.service)]
             return Answer(keys=Scope.of(would_be[0].key_range) if would_be else None)
         table, found = service.table, set[str]()
         for record, instance in table.live(table.keys_at(ask.addresses)):

@@ -84,7 +84,7 @@ class Operator:
             raise NotFound(f"no sidecar has seen {address} in {service}; is it a typo?")
         return result
 
-    async def order(self, draft: Rule, wait: bool, lasts: float | None = None) -> Outcome:
+    async def order(self, draft: Rule, wait: bool, lasts: float | None) -> Outcome:
         """Write the draft for the records that its `service` and `published` mean."""
         _check_size([draft])
         published, planned = list(filter(None, [draft.published])), [] if draft.cleared else [draft]

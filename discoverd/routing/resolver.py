@@ -35,7 +35,7 @@ class Name:
 
 class Resolver:
     def __init__(
-        self, supervisor: Supervisor, changed: Callable[[str], None], lookup: Lookup = system_lookup
+        self, supervisor: Supervisor, changed: Callable[[str], None], lookup: Lookup
     ) -> None:
         """`changed` is told each host that resolves differently than before."""
         self._supervisor, self._changed, self._lookup = supervisor, changed, lookup

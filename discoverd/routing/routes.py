@@ -134,10 +134,9 @@ class Routes:
 
     @cached_property
     def shares(self) -> Shares:
-        counts: dict[Group, int] = {}
+        counts: Counter[Group] = Counter()
         for page in self._pages:
-            for group, count in page.counts.items():
-                counts[group] = counts.get(group, 0) + count
+            counts.update(page.counts)
         return Shares(counts, self._percent)
 
     def active(self) -> list[Endpoint]:

@@ -1,7 +1,6 @@
 """Decides which of the services found get a pattern, which are listed, and under what names."""
 
 import re
-from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
@@ -10,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 
 from discoverd.config.pattern import SLOT, PatternConfig, is_name
 from discoverd.errors import Invalid
-from discoverd.model import Instance, KeyRange, Record
+from discoverd.model import Instance, KeyRange
 from discoverd.records.reader import Reader
 from discoverd.scan.families import Family
 from discoverd.scan.pages import Span
@@ -52,7 +51,7 @@ class Plan:
         if not self._was_read(keys := found.settings.key_range):
             return f"it needs all of {keys.start.decode()!r}, which was not read"
         reader = Reader(found.settings)
-        for sample in self._samples_in(keys):
+        for sample in keys.among(self._samples):
             if not isinstance(reader.read(sample), Instance):
                 continue
             owner = self._owners.get(sample.key)
@@ -74,7 +73,7 @@ class Plan:
         except Invalid:
             return False
         match = pattern.matcher().match
-        for sample in self._samples_in(pattern.root):
+        for sample in pattern.root.among(self._samples):
             segment = (found := match(sample.key)) and found[1].decode(errors="replace")
             if not segment or segment in segments:
                 continue
@@ -87,13 +86,6 @@ class Plan:
 
     def _was_read(self, keys: KeyRange) -> bool:
         return any(span.covers(Span(keys.start, keys.end)) for span in self._spans)
-
-    def _samples_in(self, keys: KeyRange) -> list[Record]:
-        first, last = (
-            bisect_left(self._samples, bound, key=lambda record: record.key)
-            for bound in (keys.start, keys.end)
-        )
-        return self._samples[first:last]
 
 
 def _named(families: dict[Family, list[Found]]) -> list[Group]:

@@ -118,14 +118,6 @@ def batches(rows: Iterable[tuple[K, V]]) -> Iterator[dict[K, V]]:
         yield batch
 
 
-def patch(table: dict[K, V], rows: Mapping[K, V | None]) -> None:
-    for key, value in rows.items():
-        if value is None:
-            table.pop(key, None)
-        else:
-            table[key] = value
-
-
 def _header(length: int, checksum: xxh3_64) -> bytes:
     return b"%s %012d %s\n" % (FORMAT, length, checksum.hexdigest().encode())
 

@@ -12,8 +12,7 @@ from msgspec import Struct
 
 from discoverd.catalog.freshness import Saved
 from discoverd.catalog.roster import Found
-from discoverd.model import KeyRange, Record
-from discoverd.state.journal import patch
+from discoverd.model import KeyRange, Record, patch
 
 Stored = dict[str, tuple[KeyRange, Saved]]
 

@@ -59,9 +59,9 @@ def replacing(path: Path, mode: int, owner: tuple[int, int] = (-1, -1)) -> Itera
         draft.unlink(missing_ok=True)
 
 
-def replace(path: Path, *parts: bytes, mode: int, owner: tuple[int, int] = (-1, -1)) -> None:
+def replace(path: Path, content: bytes, *, mode: int, owner: tuple[int, int]) -> None:
     with replacing(path, mode, owner) as file:
-        file.writelines(parts)
+        file.write(content)
 
 
 def sync(file: BinaryIO) -> None:

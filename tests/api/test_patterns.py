@@ -97,6 +97,24 @@ def test_an_unknown_name_with_capitals_does_not_pass_for_absent_in_dns(proxy, se
     assert reply.rcode() == rcode.SERVFAIL
 
 
+def test_nor_does_one_for_which_there_is_no_room(etcd, serve):
+    etcd.load({"svc/Api/1": session(A), "svc/Web/1": session(B)})
+    flags = ["--dns", f"127.0.0.1:{(port := free_port())}"]
+    serve(PATTERN + "[limits]\nservices = 1\n", flags=flags)
+    reply = dns.query.udp(dns.message.make_query("Web.discoverd.", "A"), "127.0.0.1", 10, port)
+    assert reply.rcode() == rcode.SERVFAIL
+
+
+def test_xds_has_a_patterns_saved_services_while_another_is_unknown(etcd, proxy, serve):
+    etcd.put("svc/api/1", session(A))
+    daemon = serve(PATTERN, proxy.address)
+    daemon.stop()
+    proxy.cut()
+    daemon.config.write_text(PATTERN + '[services.new]\nprefix = "new/"\n')
+    (ads := Ads(daemon.start(ready=False))).ask(CDS)
+    assert len(ads.next().resources) == 2
+
+
 def test_a_reload_moves_a_service_between_pattern_and_entry_unnoticed(etcd, serve):
     etcd.load({"svc/web/1": session(A), "svc/api/1": session(B, "2.0.0")})
     daemon = serve()

@@ -79,7 +79,9 @@ def test_so_does_a_drain_of_the_one_that_came_back():
     world.lose(1, 2, 3)
     world.write({9: record(9, A, 9, lease=9)})
     world.write({9: None})
-    world.wait(100)
+    world.wait(29)
+    world.write({10: record(10, A, 10, lease=10)})
+    world.wait(29)
     assert world.held == [B, C]
 
 

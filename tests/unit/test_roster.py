@@ -8,6 +8,7 @@ from discoverd.catalog.catalog import Catalog
 from discoverd.catalog.roster import Remembered
 from discoverd.config.pattern import PatternConfig
 from discoverd.config.schema import Config, HookConfig, Limits
+from discoverd.config.service import ServiceConfig
 from discoverd.errors import NotFound, Unavailable
 from discoverd.model import Batch, KeyRange, Snapshot
 from tests.support.catalog import FakeClock, finish, record
@@ -140,3 +141,10 @@ def test_a_service_that_a_hook_names_makes_no_room():
         rig.wait(1)
     rig.write("c/1")
     assert list(rig.keys()) == ["a", "c"]
+
+
+def test_those_who_wait_for_all_names_hear_when_the_last_service_is_listed():
+    rig, heard = Rig(services={"t": ServiceConfig(prefix="t/")}), []
+    rig.catalog.listen_to_patterns(lambda: heard.append(rig.catalog.ready))
+    finish(rig.catalog.replace(Snapshot(KeyRange(b"t/"), [], 1, 1, rig.catalog.clock.now())))
+    assert heard == [True]

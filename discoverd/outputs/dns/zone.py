@@ -102,7 +102,7 @@ class Zone:
         def is_certain() -> bool:
             if not (patterns := roster.patterns.values()):
                 return True
-            names = {each.config.respell(owner) for each in patterns for owner in owners}
+            names = {each.respell(owner) for each in patterns for owner in owners}
             return not any(map(roster.doubt, names))
 
         if not is_certain():

@@ -177,10 +177,9 @@ class Hook:
     def _is_guess(self, sets: dict[str, Set]) -> bool:
         """Saved state may be older than what was applied, and fallback addresses are a guess."""
         sources = {each.source for each in sets.values()}
-        saved = [each for each in sets.values() if each.source is Source.SAVED]
         if Source.ETCD in sources:  # a prefix that etcd refuses must not hold up the others
-            saved = [each for each in saved if not each.refused]
-        return Source.FALLBACK in sources or (bool(saved) and not self._ledger.owed)
+            sources = {each.source for each in sets.values() if not each.refused}
+        return Source.FALLBACK in sources or (Source.SAVED in sources and not self._ledger.owed)
 
     async def _apply(self, run: _Run) -> None:
         config, ledger, content, on_disk = self.config, self._ledger, run.content, run.on_disk

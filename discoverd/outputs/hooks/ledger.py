@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from discoverd.model import Instance
-from discoverd.state.journal import Journal, batches, differences, patch
+from discoverd.model import Instance, patch
+from discoverd.state.journal import Journal, batches, differences
 from discoverd.state.store import Store
 
 Differences = dict[str, dict[str, Instance]]  # "joined", "changed" and "departed", each by key

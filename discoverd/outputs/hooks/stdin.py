@@ -11,6 +11,7 @@ from msgspec.json import encode
 from discoverd.model import Instance, slices
 from discoverd.outputs.hooks.ledger import Differences
 from discoverd.outputs.hooks.reading import Set, service_of
+from discoverd.util.pieces import with_commas
 
 _Lists = dict[str, list[Instance]]
 
@@ -25,11 +26,10 @@ def of_all(sets: dict[str, Set], differences: Differences) -> bytes:
     for kind, instances in differences.items():
         for key, instance in instances.items():
             lists[service_of(key)][kind].append(instance)
-    unchanged: _Lists = {kind: [] for kind in differences}
     pieces = [b'{"services":{']
     for number, name in enumerate([*sets, *(name for name in lists if name not in sets)]):
         pieces.append(b"%s%s:" % (b"," if number else b"", encode(name)))
-        pieces.append(b"".join(_service(sets.get(name), lists.get(name, unchanged))))
+        pieces.append(b"".join(_service(sets.get(name), lists[name])))
     return b"".join([*pieces, b"}}"])
 
 
@@ -42,11 +42,10 @@ def _service(whole: Set | None, lists: _Lists) -> Iterator[bytes]:
         yield b"]}"
     for kind, instances in lists.items():
         yield b',"%s":[' % kind.encode()
-        yield from _items(instances) if instances else ()
+        yield from _items(instances)
         yield b"]"
     yield b"}"
 
 
-def _items(instances: Sequence[Instance]) -> Iterator[bytes]:
-    for number, part in enumerate(slices(instances)):
-        yield (b"," if number else b"") + encode(part)[1:-1]
+def _items(instances: Sequence[Instance]) -> list[bytes]:
+    return with_commas(encode(part)[1:-1] for part in slices(instances))

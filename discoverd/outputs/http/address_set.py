@@ -73,13 +73,13 @@ class SetRoute:
         return responses.in_parts(fresh.content, fresh.fields)
 
     def _builder(self) -> Callable[[View, Router], Prebuilt]:
-        raise NotImplementedError
+        return _json_reply
 
     def _fresh(self, view: View) -> Prebuilt:
         return view.cache.get(self._build, view, self._context.router)
 
     def _stale(self, view: View, now: float) -> list[bytes]:
-        return self._fresh(view).content
+        return _json(view, now)
 
     def _find_view(self) -> View:
         self._view = self._context.catalog.view(self._name, self._query.filter, self._waits)
@@ -99,17 +99,12 @@ class SetRoute:
         return subscription
 
 
-class JsonRoute(SetRoute):
-    def _builder(self) -> Callable[[View, Router], Prebuilt]:
-        return _json_reply
-
-    def _stale(self, view: View, now: float) -> list[bytes]:
-        return _json(view, now)
-
-
 class AddressesRoute(SetRoute):
     def _builder(self) -> Callable[[View, Router], Prebuilt]:
         return _weights_reply if self._query.weights else _addresses_reply
+
+    def _stale(self, view: View, now: float) -> list[bytes]:
+        return self._fresh(view).content
 
 
 async def events(

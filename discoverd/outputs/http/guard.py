@@ -21,9 +21,8 @@ class Guard:
 
     def check(self, request: web.BaseRequest) -> web.Response | None:
         if self._token:
-            if self._token.accepts(request.headers.get("Authorization", "")):
-                return None
-            if request.path in _OPEN:
+            given = request.headers.get("Authorization", "")
+            if self._token.accepts(given) or request.path in _OPEN:
                 return None
             challenge = 'Bearer realm="discoverd", Basic realm="discoverd"'
             if "text/html" in request.headers.get("Accept", ""):

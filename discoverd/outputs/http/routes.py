@@ -60,7 +60,7 @@ ROUTES = {
         needs_set=True,
     ),
     "/v1/services/{name}": Route(
-        address_set.JsonRoute,
+        address_set.SetRoute,
         "getSet",
         "A service's address set",
         replies.AddressSet,

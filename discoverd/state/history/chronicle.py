@@ -37,7 +37,7 @@ class Chronicle:
         if service := roster.services.get(name):
             patterns = [roster.origins[service][0]] if service in roster.origins else []
         else:
-            patterns = roster.may_find(name)
+            patterns = [each for each, _ in roster.may_find(name)]
         return [name, EVERY, *(EVERY + each.name for each in patterns)]
 
     def count_barred(self) -> Iterator[None]:
