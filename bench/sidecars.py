@@ -78,7 +78,7 @@ class Sidecars:
             return states == {fresh} and (status["fleet"]["joined"] or not fresh)
 
         for daemon in self.daemons:
-            until(lambda daemon=daemon: agrees(daemon), 60, step=0.1)
+            until(lambda daemon=daemon: agrees(daemon), 120, step=0.1)
 
     def command(self, *arguments):
         reach = "--fleet", "discoverd/", "--etcd", ",".join(self.fronts)

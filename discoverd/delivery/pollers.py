@@ -28,7 +28,7 @@ class Pollers:
         `has` is None if it was not answered, so that it goes on with its old set.
         """
         polls, poll, now = self._polls, (who, source), self._time()
-        if poll in polls or (source is not None and len(polls) < MAX_SOURCES):
+        if (source is not None and len(polls) < MAX_SOURCES) or poll in polls:
             if has is None:
                 has = polls[poll][1] if poll in polls else 0
             polls[poll] = now, has

@@ -8,6 +8,7 @@ from discoverd.etcd.errors import EtcdError, Rewound
 from discoverd.util import tasks
 
 MAX_READS = 64  # etcd allows 128 by default
+GATHER = 0.01  # so that those who ask again at once join those who have waited
 
 
 class Batcher:
@@ -31,6 +32,7 @@ class Batcher:
                 for (_, future), reply in zip(batch, replies, strict=True):
                     if not future.done():
                         future.set_result(reply)
+                await asyncio.sleep(GATHER)
 
     async def _send(self, requests: list[dict[str, Any]]) -> list[Any]:
         try:

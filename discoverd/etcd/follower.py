@@ -53,7 +53,7 @@ class Follower:
         keys = len(self.modified)
         return not self._was_large and keys <= SMALL_KEYS and keys * self._largest <= SMALL_BYTES
 
-    async def snapshots(self) -> Iterator[Snapshot]:
+    async def snapshots(self, was_small: bool = False) -> Iterator[Snapshot]:
         asked_at, records = self.clock.now(), []
         modified = self.modified = {}
 
@@ -63,7 +63,8 @@ class Follower:
                 modified[key] = created if written == created else written  # one object, not two
                 records.append(Record(key, kv.value, created, False, kv.lease))
 
-        revision, _ = await read_range(self.connection, self.key_range, take)
+        expected = SMALL_KEYS if was_small else 0
+        revision, _ = await read_range(self.connection, self.key_range, take, expected=expected)
         self.prove(revision, asked_at)
         self._largest = max((len(each.value) for each in records[:SMALL_KEYS]), default=0)
         self._was_large = len(records) > SMALL_KEYS

@@ -21,8 +21,12 @@ async def read_range(
     key_range: KeyRange,
     take: Callable[[Sequence[Any]], None],
     keys_only: bool = False,
+    expected: int = 0,
 ) -> tuple[int, int]:
-    """Hand the key-values to `take` in key order. Return their revision and their number."""
+    """Hand the key-values to `take` in key order. Return their revision and their number.
+
+    `expected` says how many are likely to fit into a first page.
+    """
     link, latency = connection.link, connection.link.latency
 
     async def ask(start: bytes, limit: int, revision: int, usual: float) -> _Page:
@@ -41,7 +45,8 @@ async def read_range(
         link.carried(size, took - latency)
         return reply, size, took
 
-    page, size, took = await ask(key_range.start, min(PAGE, link.page_bytes // LARGE_RECORD), 0, 0)
+    limit = min(PAGE, max(expected, link.page_bytes // LARGE_RECORD))
+    page, size, took = await ask(key_range.start, limit, 0, 0)
     # Later pages carry the current revision in their header, not the pinned one.
     revision, count = page.header.revision, page.count
     while True:

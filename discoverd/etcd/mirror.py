@@ -53,6 +53,7 @@ class Mirror:
         self._key_ranges: set[KeyRange] = set()
         self._refused: set[KeyRange] = set()
         self._relist: set[KeyRange] = set()
+        self._small: set[KeyRange] = set()  # at their last list, so the next takes one call
         self._replan = asyncio.Event()
         self._list_turns = asyncio.Semaphore(CONCURRENT_LISTS)
         self._listing = 0
@@ -71,6 +72,7 @@ class Mirror:
         """Set the ranges to follow. Those in `relist` get a new snapshot even if they had one."""
         self._key_ranges = set(key_ranges)
         self._refused &= self._key_ranges
+        self._small &= self._key_ranges
         self._relist.update(relist)
         self._replan.set()
 
@@ -204,13 +206,14 @@ class Mirror:
         self._listing += 1
         try:
             async with self._list_turns:
-                for snapshot in await follower.snapshots():
+                for snapshot in await follower.snapshots(follower.key_range in self._small):
                     at_stake = self._sink.unlisted(snapshot.key_range, follower.modified)
                     snapshot.lost = await leases.lost(follower.connection, at_stake)
                     await self._sink.replace(snapshot)
         finally:
             self._listing -= 1
         self._listed += 1
+        (self._small.add if follower.is_small else self._small.discard)(follower.key_range)
 
 
 def plan(key_ranges: set[KeyRange], refused: set[KeyRange]) -> set[Group]:

@@ -5,6 +5,7 @@ audit of its own, which is put off for as long as its last proof allows.
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -12,7 +13,7 @@ from typing import NoReturn
 
 from discoverd.config.schema import EtcdConfig
 from discoverd.etcd.audit import Wait, audit_changes, audit_every_key, audit_silence
-from discoverd.etcd.batcher import Batcher
+from discoverd.etcd.batcher import MAX_READS, Batcher
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Compacted, Denied, EtcdError
 from discoverd.etcd.follower import Follower
@@ -25,7 +26,7 @@ OVERDUE = 3.0  # past the usual latency; with the probe interval it keeps failov
 AUDIT_AT = FRESH_FOR - 2.5  # a proof's age; the rest is for a lost request or a leader election
 SLOW = 1.5  # with more latency, there is no time to wait for a probe before an audit
 CONCURRENT_AUDITS = 64
-MANY, BEAT = 8, 1.0  # from so many followers on, small ones are audited together, on this beat
+MANY = 8  # from so many followers on, small ones are audited together
 NO_KEY = b"\0"
 
 
@@ -41,7 +42,9 @@ class Prover:
         # Each is given the refusal if etcd denies a probe of its range.
         self._followers: dict[Follower, asyncio.Future[NoReturn]] = {}
         self._audits = asyncio.Semaphore(CONCURRENT_AUDITS)
-        self._batcher, self._beat_at = Batcher(connection), clock.now()
+        self._batcher = Batcher(connection)
+        # Each is shared by as many followers as one batch takes. When one is due, all go.
+        self._cohorts = defaultdict[int, asyncio.Event](asyncio.Event)
         self._revision = 0
         self._moved = asyncio.Event()
 
@@ -51,10 +54,11 @@ class Prover:
 
     async def keep_proved(self, follower: Follower, passed_on: Wait) -> None:
         """Run this beside the follower's watch. It ends only by raising, at any doubt."""
+        cohort = self._cohorts[self.watches // MAX_READS]
         self._followers[follower] = denied = asyncio.get_running_loop().create_future()
         try:
             await tasks.race(
-                self._audit_changes(follower, passed_on),
+                self._audit_changes(follower, passed_on, cohort),
                 self._audit_all(follower, passed_on),
                 denied,
             )
@@ -115,17 +119,17 @@ class Prover:
         return self._connection.link.latency > SLOW
 
     def _batches(self, follower: Follower) -> bool:
-        """On a slow link, waiting for the batch before would take too long."""
-        return (
-            follower.is_small and self.watches >= MANY and self._connection.link.latency < BEAT / 4
-        )
+        """On a slow link too: if etcd is slow from overload, more calls would keep it so."""
+        return follower.is_small and self.watches >= MANY
 
     async def _passing(self, revision: int) -> None:
         """Wait until etcd may be past this revision."""
         while self._revision <= revision and not self._is_slow:
             await self._moved.wait()
 
-    async def _audit_changes(self, follower: Follower, passed_on: Wait) -> None:
+    async def _audit_changes(
+        self, follower: Follower, passed_on: Wait, cohort: asyncio.Event
+    ) -> None:
         usual = self._clock.now() - follower.proved_at  # the list's time, to begin with
         took = usual
         while True:
@@ -135,10 +139,13 @@ class Prover:
                     self._config.audit_interval, AUDIT_AT - max(took, self._connection.link.latency)
                 )
             )
-            due = follower.proved_at + wait
-            if self._batches(follower):  # a little earlier, so as to meet the others
-                due -= (due - self._beat_at) % min(BEAT, self._config.audit_interval / 4)
-            await asyncio.sleep(due - self._clock.now())
+            left = follower.proved_at + wait - self._clock.now()
+            if self._batches(follower):
+                await tasks.wait_for_event(cohort, left)
+                cohort.set()
+                cohort.clear()
+            else:
+                await asyncio.sleep(left)
             queued = monotonic()
             async with self._audits:
                 batcher = self._batcher if self._batches(follower) else None

@@ -148,5 +148,7 @@ class Presence:
                 change = delete(key)
             else:
                 continue
-            await self.key.transact(compare=[unchanged(key, each.modified)], success=[change])
+            still = [unchanged(key, each.modified)]
+            if not (await self.key.transact(compare=still, success=[change])).succeeded:
+                break  # another sidecar is at it, or the fleet is coming back from an outage
         return max(1, int(running.count))

@@ -45,8 +45,10 @@ class Cache:
         result: R = kept[1]
         return result
 
-    def has(self, build: object) -> bool:
-        return build in self._kept
+    def peek(self, build: Callable[..., R]) -> R | None:
+        """Its last result, whatever the arguments were."""
+        kept = self._kept.get(build)
+        return kept and kept[1]
 
     def build(self, build: Callable[[*Arguments], R], *arguments: *Arguments) -> R:
         """For a result that the caller keeps. `turns.warm` may stop its work here."""

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.daemon import WEB, fetch
 from tests.support.etcd import session
+from tests.support.proxy import Proxy
 from tests.support.relay import LossyRelay
 from tests.support.system import settles, until
 
@@ -105,3 +106,12 @@ def test_many_small_prefixes_are_audited_together(etcd, relay, serve, batches):
     assert not [
         each for each in daemon.logged("etcd is out of reach") if "in time" not in each["reason"]
     ]
+
+
+def test_so_they_are_when_etcd_is_slow_and_more_calls_would_slow_it_further(
+    etcd, relay, serve, stack
+):
+    link = stack.enter_context(closing(Proxy(relay.address)))
+    link.delay(0.3)
+    serve("".join(f'[services.s{n}]\nprefix = "s/{n}/"\n' for n in range(10)), link.address)
+    until(lambda: etcd.put("elsewhere", "") and 10 in relay.batches, step=0.2)

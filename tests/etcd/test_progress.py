@@ -11,6 +11,7 @@ from discoverd.etcd import progress
 from discoverd.etcd.audit import audit_silence
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.follower import Follower
+from discoverd.etcd.link import Link
 from discoverd.etcd.progress import is_trusted
 from discoverd.etcd.prover import Prover
 from discoverd.model import KeyRange
@@ -79,6 +80,15 @@ async def test_silence_proves_nothing_in_doubt(etcd, trusted, doubt):
                 await supervisor.aclose()
             etcd.put("svc/1", "new")
         assert (await is_silent(follower), follower.proved_revision) == (False, proved)
+
+
+async def test_a_range_that_was_small_is_listed_again_in_one_call(etcd):
+    etcd.load({f"svc/{n}": "" for n in range(100)})
+    async with following(etcd.address) as (follower, _):
+        follower.connection.range = reads = mock.AsyncMock(wraps=follower.connection.range)
+        follower.connection.link = Link()
+        (snapshot,) = await follower.snapshots(follower.is_small)
+        assert (len(snapshot.records), reads.call_args_list[-1].kwargs["key"]) == (100, b"svc/")
 
 
 async def test_grpc_proxy_is_never_asked(etcd, stack, tmp_path):

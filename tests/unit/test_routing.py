@@ -91,8 +91,9 @@ async def test_a_name_has_no_address_only_if_dns_says_so():
 async def test_traefik_gives_a_name_the_shares_of_all_its_addresses():
     world = World({"a": ["127.0.0.2", "127.0.0.3"]}, record(1, "a:1"), record(2, "127.0.0.4:1"))
     await world.router.settle(world.catalog.view("s"))
-    described = json.loads(bytes(traefik._describe(world, world.catalog.service("s"))))
-    assert [each.get("weight", 1) for each in described["loadBalancer"]["servers"]] == [2, 1]
+    _, *parts = traefik._describe(world, world.catalog.service("s"))
+    described = json.loads(b"{%s}" % b"".join(parts))
+    assert [each.get("weight", 1) for each in described["s"]["loadBalancer"]["servers"]] == [2, 1]
 
 
 async def test_a_lookup_that_fails_oddly_is_logged_and_tried_again(monkeypatch):

@@ -41,7 +41,7 @@ class Discovery:
             select = _selected if len(request) > CACHED_SELECTOR_BYTES else _selected_before
             name, filter_, max_stale = select(request)
             view = catalog.service(name).whole
-            if filter_ != NO_FILTER or not view.cache.has(messages.whole_set):
+            if filter_ != NO_FILTER or view.cache.peek(messages.whole_set) is None:
                 await turns.warm(lambda: messages.pieces_of(catalog.view(name, filter_)))
                 view = catalog.view(name, filter_)
             stale = view.require(now := catalog.clock.now(), max_stale)

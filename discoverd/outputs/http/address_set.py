@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import msgspec
 from aiohttp import web
+from aiohttp.hdrs import IF_NONE_MATCH, USER_AGENT
 
 from discoverd.catalog.view import View
 from discoverd.delivery.consumers import describe
@@ -36,10 +37,10 @@ class SetRoute:
         self._now, self._polled = context.catalog.clock.now, context.consumers.polled
         self._build = self._builder()
 
-    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         query, view, answered = self._query, self._view, False
         connection, headers = connection_of(request), request.headers
-        tags, waiting = headers.get("If-None-Match"), None
+        tags, waiting = headers.get(IF_NONE_MATCH), None
         try:
             if view.closed or view.filter != query.filter:
                 await turns.warm(self._find_view)
@@ -48,7 +49,8 @@ class SetRoute:
                 if waiting := self._subscribe(request, view):
                     await waiting.next(DEFAULT_WAIT if query.wait is None else query.wait)
                 self._context.catalog.service(self._name)  # it may still have had no key
-            if not (view.cache.has(self._build) or (tags and _names(tags, view))):
+            fresh = view.cache.peek(self._build)
+            if fresh is None and not (tags and _names(tags, view)):
                 await turns.warm(lambda: self._fresh(self._find_view()))
                 view = self._find_view()
             stale = view.require(now := self._now(), query.max_stale)
@@ -56,13 +58,14 @@ class SetRoute:
             answered = not (self._waits and connection.hung_up)
         finally:
             if is_get := request.method == "GET":
-                agent, number = headers.get("User-Agent", ""), connection.number
+                agent, number = headers.get(USER_AGENT, ""), connection.number
                 connection.poll = self._polled(connection.peer, agent, number, view, answered)
             if waiting:  # all who were woken with it are answered first
                 asyncio.get_running_loop().call_soon(waiting.close)
         if tags and not stale and _names(tags, view):
             return web.Response(status=304, headers=_validators(view))
-        fresh = view.cache.get(self._build, view, self._context.router)
+        if fresh is None:
+            fresh = self._fresh(view)
         if stale:
             # It has a tag of its own, so a conditional poller sees the recovery too.
             fields = fresh.fields | {"ETag": f'W/"{view.digest}-stale"'}

@@ -183,7 +183,7 @@ def route(context: Context, url: URL, reports: LongReports) -> Handler:
     found = _SERVED[pattern]
     asked = query.parse(url, found.parameters)
     if isinstance(found.answer, type):
-        return cast(Handler, found.answer(context, *names, asked))
+        return cast(Handler, found.answer(context, *names, asked).handle)
     handler = partial(_timed, partial(found.answer, context, *names, asked))
     if found.is_report and (asked.limit is None or asked.limit > SHORT):
         return partial(reports.send, handler)

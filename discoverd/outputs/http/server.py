@@ -6,6 +6,7 @@ from pathlib import Path
 
 import structlog
 from aiohttp import web
+from aiohttp.hdrs import HOST
 
 from discoverd.errors import Error
 from discoverd.outputs import listeners
@@ -34,7 +35,7 @@ class _Dispatcher:
         guard = self._guard
         if (connection := connection_of(request)).hung_up:
             connection.close_after_last()
-        if request.headers.get("Host") not in guard.cleared:
+        if request.headers.get(HOST) not in guard.cleared:
             refusal = guard.check(request)
             if refusal is not None:
                 return refusal

@@ -13,35 +13,37 @@ from discoverd.outputs.http.listing import polling
 from discoverd.outputs.http.query import Query
 from discoverd.routing.routes import Endpoint, Routes
 from discoverd.util import turns
+from discoverd.util.pieces import with_commas
 from discoverd.v1.replies import TraefikServer
 
 
-async def traefik(context: Context, query: Query, request: web.BaseRequest) -> web.Response:
+async def traefik(context: Context, query: Query, request: web.BaseRequest) -> web.StreamResponse:
     await context.router.settle(*(each.whole for each in context.catalog.services.values()))
     await turns.warm(lambda: [_describe(context, each) for each in context.catalog.listable()])
     with polling(context, query, request) as listing:
-        described = {service.name: _describe(context, service) for service in listing.services}
+        parts = [part for service in listing.services for part in _describe(context, service)]
     # A `TraefikConfig`. Traefik refuses an empty object of services.
-    body = {"http": {"services": described}} if described else {}
-    return responses.json(body, headers=listing.headers)
+    body = [b'{"http":{"services":{', *parts[1:], b"}}}\n"] if parts else [b"{}\n"]
+    return responses.json_parts(body, listing.headers)
 
 
-def _describe(context: Context, service: Service) -> msgspec.Raw:
+def _describe(context: Context, service: Service) -> list[bytes]:
+    """Its first part is a comma."""
     # Traefik dials names itself, but one that does not resolve would take a share of the requests.
     try:
         routes = context.router.resolved(service.whole)
     except Unavailable:  # our DNS is down, which must not hold up the other services
         routes = context.router.published(service.whole)
-    return routes.cache.get(_service, routes, service.config.traefik_scheme)
+    return routes.cache.get(_service, routes, service.name, service.config.traefik_scheme)
 
 
-def _service(routes: Routes, scheme: str) -> msgspec.Raw:
+def _service(routes: Routes, name: str, scheme: str) -> list[bytes]:
     if routes.shares.even and not any(routes.render(_has_shared_name)):
         pages = routes.render(_servers, scheme)
     else:
         pages = routes.render_weighted(_weighted_servers, routes.shares.weights, scheme)
-    servers = b",".join(filter(None, pages))
-    return msgspec.Raw(b'{"loadBalancer":{"servers":[%s]}}' % servers)
+    opening = b'%s:{"loadBalancer":{"servers":[' % msgspec.json.encode(name)
+    return [b",", opening, *with_commas(pages), b"]}}"]
 
 
 def _has_shared_name(endpoints: list[Endpoint]) -> bool:
