@@ -151,10 +151,12 @@ class LostLeases:
         self.held = {key: min(own, until) for key, own in self.held.items()}
         self._first_until = min(self._first_until, until)
 
-    def over(self, now: float) -> dict[bytes, str]:
+    def over(self, table: Table, now: float) -> dict[bytes, str]:
         """Let go of the keys whose hold has ended, and return why each has."""
         while self._recent and not self.may_hold(oldest := next(iter(self._recent)), now):
             del self._recent[oldest]
+        if now >= self._recovered_at + RECOVERY and not (self.held and _live_and_ready(table)):
+            self._recovered_at, self._back = math.inf, None  # a list or a reload has taken it out
         if now >= self._recovered_at + RECOVERY:
             self.end(self.held, f"others have been ready again for {RECOVERY:g} s")
         elif now >= self._first_until:

@@ -255,7 +255,7 @@ class Service:
         if len(table.held) > len(held) and self.freshness.hold_is_over(now):
             rewound = table.held.keys() - held.keys()
         over = dict.fromkeys(rewound, "it has not registered again since etcd was restored")
-        over |= {} if self._saved else self.lost_leases.over(now)
+        over |= {} if self._saved else self.lost_leases.over(table, now)
         if not over:
             return None
         # A restore ends leases too, and their owners may not have reached etcd since. Whatever has

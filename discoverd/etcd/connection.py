@@ -5,7 +5,6 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from functools import cached_property
 from typing import Any, TypeVar
 
 import grpc
@@ -84,32 +83,16 @@ class Connection:
             self._channel = grpc.aio.secure_channel(f"dns:///{target}", credentials, _OPTIONS)
         else:
             self._channel = grpc.aio.insecure_channel(f"dns:///{target}", _OPTIONS)
+        # All now: making a stub on a closed channel hangs the process.
         self.kv = rpc.KVStub(self._channel)
+        self.auth = rpc.AuthStub(self._channel)
+        self.lease = rpc.LeaseStub(self._channel)
+        self.cluster = rpc.ClusterStub(self._channel)
+        self._watch = rpc.WatchStub(self._channel)
+        self.maintenance = rpc.MaintenanceStub(self._channel)
         self._metadata: tuple[tuple[str, str], ...] = _NEEDS_LEADER
         self._login_lock = asyncio.Lock()
         self._logged_in_at = 0.0
-
-    # Stubs are made at their first use, as they are most of what a failed dial costs.
-
-    @cached_property
-    def auth(self) -> Any:
-        return rpc.AuthStub(self._channel)
-
-    @cached_property
-    def lease(self) -> Any:
-        return rpc.LeaseStub(self._channel)
-
-    @cached_property
-    def cluster(self) -> Any:
-        return rpc.ClusterStub(self._channel)
-
-    @cached_property
-    def maintenance(self) -> Any:
-        return rpc.MaintenanceStub(self._channel)
-
-    @cached_property
-    def _watch(self) -> Any:
-        return rpc.WatchStub(self._channel)
 
     async def aclose(self) -> None:
         await self._channel.close()

@@ -1,6 +1,8 @@
 """The audit against a model of etcd, whose watch may lag, run ahead of the read or lose events."""
 
 import asyncio
+from contextlib import aclosing
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -8,10 +10,11 @@ from aetcd import rpc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from discoverd.etcd import audit
+from discoverd.etcd import audit, batcher
 from discoverd.etcd.follower import Follower
 from discoverd.etcd.link import Link
 from discoverd.etcd.progress import is_trusted
+from discoverd.util.tasks import Supervisor
 from tests.support.catalog import KEYS, FakeClock
 
 # Each is one revision: a key, whether it is deleted if it exists, and whether its event is lost.
@@ -99,3 +102,21 @@ async def test_events_that_cancel_out_are_not_taken_by_half():
     await audit.audit_changes(model.follower, passed_on, 0)
     model.follower.take(model.events[1])
     assert model.follower.modified == {}
+
+
+async def test_a_late_batch_does_not_hold_up_the_next(monkeypatch):
+    monkeypatch.setattr(batcher, "PATIENCE", 0)
+    sent = asyncio.Queue()
+
+    async def persist(_read):
+        sent.put_nowait(reply := asyncio.Future())
+        return await reply
+
+    reads = batcher.Batcher(SimpleNamespace(persist=persist))
+    async with asyncio.timeout(10), aclosing(Supervisor()) as supervisor:
+        supervisor.spawn(reads.run())
+        supervisor.spawn(reads.range({}))
+        await sent.get()
+        second = supervisor.spawn(reads.range({}))
+        (await sent.get()).set_result(["reply"])
+        assert await second == "reply"

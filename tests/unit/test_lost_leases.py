@@ -85,6 +85,15 @@ def test_so_does_a_drain_of_the_one_that_came_back():
     assert world.held == [B, C]
 
 
+def test_and_a_list_that_lacks_it():
+    world = World()
+    world.lose(1, 2, 3)
+    world.write({9: record(9, A, 9, lease=9)})
+    finish(world.catalog.replace(Snapshot(KEYS, [], 100, 1, world.clock.now())))
+    world.wait(100)
+    assert world.held == [B, C]
+
+
 def test_the_count_of_holds_outlasts_its_service():
     world = World()
     world.lose(1, 2, 3)
