@@ -20,7 +20,7 @@ test-etcd-3.5: .venv/.dev bytecode
 
 test-all: test .venv/.programs
 	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver patroni
-	$(PYTEST) -n 6 tests/stress tests/patroni tests/programs tests/faults tests/fleet
+	$(PYTEST) tests/stress tests/patroni tests/programs tests/faults tests/fleet
 
 lint: .venv/.dev generated-check
 	.venv/bin/ruff check
