@@ -92,6 +92,19 @@ def test_the_data_goes_on_ageing_while_the_daemon_is_frozen(etcd, serve, page):
     page.shows(".title", "fresh")
 
 
+def test_no_time_passes_within_one_drawing(serve, page):
+    page.open(f"{serve().url}/healthz")
+    time_between_two_readings = """
+        const live = await import("/page/live.js");
+        const { feed } = live.follow({ feed: live.get("/status") });
+        while (!feed.askedAt) await new Promise((resolve) => setTimeout(resolve));
+        const first = feed.age;
+        for (const end = performance.now() + 5; performance.now() < end; );
+        return feed.age - first;
+    """
+    assert page.run(time_between_two_readings) == 0
+
+
 def test_staleness_is_in_view_at_the_end_of_a_long_list(etcd, serve, page):
     etcd.load(instances(60))
     page.open(f"{serve().url}/#web")

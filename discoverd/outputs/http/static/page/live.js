@@ -11,9 +11,14 @@ const LONGEST_REST = 20_000;
 const TIMEOUT = 30_000;
 const REMEMBERED = 40; // feeds of earlier views, to show while the daemon is away
 
-// One clock stops while the computer sleeps, and the other can be set back.
-const stamp = () => ({ wall: Date.now(), steady: performance.now() });
-const since = (then) => Math.max(Date.now() - then.wall, performance.now() - then.steady);
+// One clock stops while the computer sleeps, and the other can be set back. They are read once
+// until the script yields, so that all parts of one drawing agree on what is out of date.
+let reading = null;
+function stamp() {
+  if (!reading) queueMicrotask(() => (reading = null));
+  return (reading ??= { wall: Date.now(), steady: performance.now() });
+}
+const since = (then) => Math.max(stamp().wall - then.wall, stamp().steady - then.steady);
 
 const remembered = new Map();
 let feeds = {};
