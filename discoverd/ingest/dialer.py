@@ -59,7 +59,7 @@ class Dialer:
         try:
             # While DNS fails, the router's last answer stands, as it does for the load balancers.
             for ip in await self._router.ips(view, where):
-                if await self._may_accept(ip):
+                if await _may_accept(ip):
                     return
             self._unreachable(where)
         except Unavailable:  # no answer from DNS says nothing about the instance
@@ -67,11 +67,17 @@ class Dialer:
         finally:
             self._turns.release()
 
-    async def _may_accept(self, where: str) -> bool:
-        started = self._time()
-        try:
-            await dial(where, TIMEOUT)
-        except OSError as error:
-            # A time-out that comes late means that the daemon was not listening for the answer.
-            return error.errno in _OUR_FAULTS or self._time() > started + 1.5 * TIMEOUT
-        return True
+
+async def _may_accept(where: str) -> bool:
+    try:
+        await tasks.race(dial(where, None), _time_out())
+    except OSError as error:
+        return error.errno in _OUR_FAULTS
+    return True
+
+
+async def _time_out() -> None:
+    """In steps, so that time in which the daemon stood still does not count."""
+    for _ in range(round(TIMEOUT / TICK)):
+        await asyncio.sleep(TICK)
+    raise TimeoutError
