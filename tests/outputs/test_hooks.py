@@ -256,3 +256,15 @@ def test_a_hook_that_goes_back_to_a_service_runs_again(etcd, serve):
         hook.daemon.reload(config)
     hook.applied()
     assert [joined for joined, _, _ in hook.calls()] == [[A], [B], [A]]
+
+
+@pytest.mark.parametrize("file", ["", FILE], ids=["no file", "a file"])
+def test_a_changed_command_runs_once(etcd, serve, file):
+    etcd.put("svc/web/1", session(A))
+    hook = Hooked(serve, file + step("command"))
+    config = hook.daemon.start().config.read_text().replace('"command"]', '"mended"]')
+    for each in (config, config + 'timeout = "1m"\n'):
+        hook.applied()
+        hook.daemon.reload(each)
+    hook.applied()
+    assert (hook.calls(), hook.calls("mended")) == ([[[A], [], []]], [[[], [], []]])

@@ -64,6 +64,7 @@ class Hook:
         purpose = xxh3_64_hexdigest(f"{config.service} {config.path}".encode())
         self.file = LedgerFile(self._store, f"hook-{name}-{purpose}")
         self._ledger = Ledger()
+        self._command = xxh3_64_hexdigest(repr(config.command).encode())
         self._template: Template | None = None
         self._reading = Reading(context, config.service)
         self._subscription: Subscription | None = None
@@ -160,7 +161,8 @@ class Hook:
             return _NoRun.WAITING_FOR_ETCD
 
         content = template.render(sets) if template else None
-        due = ledger.owed or ledger.applied is None or content != on_disk
+        is_new = ledger.applied is None or ledger.command not in (None, self._command)
+        due = ledger.owed or is_new or content != on_disk
         if path and not due:
             return _NoRun.IN_STEP
         current, canaries = self._reading.by_key(sets), self._reading.canaries(sets)
@@ -172,7 +174,8 @@ class Hook:
         }
         encode = stdin.of_all if self._reading.of_all else stdin.of_one
         text = encode(sets, differences) if self.config.check or self.config.command else b""
-        return _Run(content, on_disk, text, unsure, Ledger(current, canaries=canaries))
+        outcome = Ledger(current, canaries=canaries, command=self._command)
+        return _Run(content, on_disk, text, unsure, outcome)
 
     def _is_guess(self, sets: dict[str, Set]) -> bool:
         """Saved state may be older than what was applied, and fallback addresses are a guess."""

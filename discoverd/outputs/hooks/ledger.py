@@ -28,6 +28,8 @@ class Ledger(Struct):
     previous: bytes | None = None
     # By service, as of the last run that succeeded.
     canaries: dict[str, Any] = {}
+    # A hash of that run's command, which may hold a secret. Format 1 did not record it.
+    command: str | None = None
 
     def differences(self, current: dict[str, Instance]) -> Differences:
         applied, unsure = self.applied or {}, self.unsure
@@ -54,6 +56,7 @@ class _Progress(Struct, array_like=True, tag=1):
     owed: bool
     unchecked: bool
     previous: bytes | None
+    command: str | None = None
 
 
 class _Rows(Struct, array_like=True, tag=2):
@@ -89,7 +92,7 @@ def _entries(old: Ledger, new: Ledger) -> Iterator[_Progress | _Rows]:
     for table in _Rows.__struct_fields__:
         rows = differences(getattr(old, table) or {}, getattr(new, table) or {})
         yield from (_Rows(**{table: batch}) for batch in batches(rows))
-    yield _Progress(new.applied is not None, new.owed, new.unchecked, new.previous)
+    yield _Progress(new.applied is not None, new.owed, new.unchecked, new.previous, new.command)
 
 
 def _fold(entries: Iterable[_Progress | _Rows]) -> Ledger:
@@ -102,5 +105,5 @@ def _fold(entries: Iterable[_Progress | _Rows]) -> Ledger:
         else:
             ledger.applied = applied if entry.has_applied else None
             ledger.owed, ledger.unchecked = entry.owed, entry.unchecked
-            ledger.previous = entry.previous
+            ledger.previous, ledger.command = entry.previous, entry.command
     return ledger
