@@ -9,6 +9,7 @@
 Sidecars watch `orders/` alone, so one that sees a question has seen every earlier rule.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Literal, TypeVar
 from urllib.parse import quote
@@ -26,6 +27,14 @@ MAX_RULES, MAX_RULE_BYTES = 1000, 4096
 MAX_ASKS = 1000  # answered at one time; the others wait their turn
 TTL = 10  # of a sidecar's lease, and an asker's
 FORGET_AFTER = 24 * 3600  # a silent sidecar, or that a rule was cleared
+
+_FLEET_KEY = re.compile(rb"(.+?/)(orders/(rules|asks)|roster/(known|alive))/")
+
+
+def prefix_of(key: bytes) -> bytes | None:
+    """The fleet that a key is of. Answers last only a moment, and have too common a name."""
+    found = _FLEET_KEY.match(key)
+    return found and found[1]
 
 
 class Layout:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from discoverd.config.pattern import refuse_wildcard
 from discoverd.config.service import ServiceConfig
 from discoverd.errors import Invalid
+from discoverd.fleet import layout
 from discoverd.model import Instance, Kind, Record
 from discoverd.records.reader import Reader
 from discoverd.records.recognise import recognise
@@ -32,6 +33,7 @@ class Survey:
         self.found: dict[tuple[Family, str], Found] = {}
         self.unrecognised = 0
         self.folders: Counter[bytes] = Counter()  # of the unrecognised, by their first segment
+        self.fleet: bytes | None = None  # the prefix of the first one found
         self._nearby: list[Record] = []
         self._behind: deque[Record] = deque(maxlen=NEARBY)
         self._folder: bytes | None = None
@@ -65,8 +67,10 @@ class Survey:
 
     def _pass_over(self, record: Record) -> None:
         key = record.key
-        self.unrecognised += 1
-        self.folders[key[: key.find(b"/", 1) + 1]] += 1
+        self.fleet = self.fleet or layout.prefix_of(key)
+        if not (self.fleet and layout.prefix_of(key) == self.fleet):
+            self.unrecognised += 1
+            self.folders[key[: key.find(b"/", 1) + 1]] += 1
         if len(self.folders) > 2 * FOLDERS:
             self.folders = Counter(dict(self.folders.most_common(FOLDERS)))
         # A record's own folder can hold anything, so more of its neighbours count.

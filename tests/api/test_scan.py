@@ -8,9 +8,9 @@ import tomllib
 
 import pytest
 
-from tests.support.daemon import fetch
+from tests.support.daemon import WEB, fetch
 from tests.support.etcd import session
-from tests.support.system import DISCOVERD, cli, free_address, settles
+from tests.support.system import DISCOVERD, cli, free_address, settles, until
 
 SECRET = "hunter2-s3cret"
 LEASE = 7587869542381234567
@@ -237,3 +237,12 @@ def test_without_etcd_no_config_is_printed():
     result = cli("scan", "--etcd", free_address())
     assert (result.returncode, result.stdout) == (1, "")
     assert "connection refused" in result.stderr
+
+
+def test_a_fleets_keys_are_named_as_such(etcd, serve):
+    etcd.put("svc/web/1", session(at(1)))
+    serve(WEB + '[fleet]\nprefix = "ops/discoverd"\n')
+    until(lambda: etcd.read("ops/discoverd/roster/alive/"))
+    summary = scan(etcd).stderr
+    assert "A fleet has its keys under 'ops/discoverd/'" in summary
+    assert "Skipped" not in summary
