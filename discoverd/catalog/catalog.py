@@ -99,7 +99,7 @@ class Catalog:
             missed = list(self.services.values())
         for service in missed:
             service.whole.check(self.clock.now())
-        if untold := self.unnamed or ([] if self.ready else [*self.roster.patterns.values()]):
+        if untold := self.untold:
             name, why = untold[0].name, untold[0].freshness.error or "etcd has not answered yet"
             raise Unavailable(f"the services of pattern {name!r} are not known yet: {why}")
         return known

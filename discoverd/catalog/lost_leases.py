@@ -111,9 +111,7 @@ class LostLeases:
             self._recent.pop(instance.address, None)
             if instance.state == "ready" and record.key not in table.skipped:
                 back = record.key
-        if back or (self._back and self._back in keys):
-            self._back = back or _live_and_ready(table)
-            self._recovered_at = min(self._recovered_at, now) if self._back else math.inf
+        self._follow_recovery(table, now, back)
         for key in keys:
             if key not in table.held:
                 self.held.pop(key, None)
@@ -155,8 +153,7 @@ class LostLeases:
         """Let go of the keys whose hold has ended, and return why each has."""
         while self._recent and not self.may_hold(oldest := next(iter(self._recent)), now):
             del self._recent[oldest]
-        if now >= self._recovered_at + RECOVERY and not (self.held and _live_and_ready(table)):
-            self._recovered_at, self._back = math.inf, None  # a list or a reload has taken it out
+        self._follow_recovery(table, now)  # a reload can take one out, with no key changed
         if now >= self._recovered_at + RECOVERY:
             self.end(self.held, f"others have been ready again for {RECOVERY:g} s")
         elif now >= self._first_until:
@@ -167,6 +164,12 @@ class LostLeases:
             del self.held[key]
         return ended
 
+    def _follow_recovery(self, table: Table, now: float, back: bytes | None = None) -> None:
+        """`back` has just become live and ready."""
+        if back or (self._back and not _is_live_and_ready(table.members.get(self._back))):
+            self._back = back or _live_and_ready(table)
+            self._recovered_at = min(self._recovered_at, now) if self._back else math.inf
+
     def _remember(self, table: Table, record: Record, left_at: float) -> bool:
         if not is_ready(instance := table.reader.read(record)):
             return False
@@ -176,7 +179,11 @@ class LostLeases:
 
 
 def _live_and_ready(table: Table) -> bytes | None:
-    return next((k for k, each in table.members.items() if is_ready(each) and not each.held), None)
+    return next((k for k, each in table.members.items() if _is_live_and_ready(each)), None)
+
+
+def _is_live_and_ready(instance: Instance | None) -> bool:
+    return is_ready(instance) and not instance.held
 
 
 def is_ready(verdict: object) -> TypeGuard[Instance]:
