@@ -74,6 +74,11 @@ class Selection(Paged):
         self._pages = {}
 
 
+def own_size(members: Paged) -> int:
+    """The bytes of JSON that it shares with no other set."""
+    return members.size if isinstance(members, Selection) else 0
+
+
 def shifts(filters: Collection[Filter], moves: Iterable[Move]) -> dict[Filter, Shift]:
     """Instances that no filter can tell apart are added up first, so more filters cost little."""
     result = {each: Shift() for each in filters}

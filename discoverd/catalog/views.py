@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from discoverd.catalog.selection import Selection
+from discoverd.catalog.selection import own_size
 from discoverd.catalog.service import Service
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
@@ -85,6 +85,6 @@ class Views:
 
 
 def check_size(views: Iterable[View]) -> None:
-    sizes = [each.members.size for each in views if isinstance(each.members, Selection)]
+    sizes = [size for each in views if (size := own_size(each.members))]
     if len(sizes) > 1 and sum(sizes) > STREAM_BYTES:
         raise TooMany(f"the filtered sets of one stream may have {STREAM_BYTES >> 30} GiB together")

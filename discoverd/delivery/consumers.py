@@ -14,6 +14,7 @@ from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import Config
 from discoverd.delivery.pollers import MAX_RECENT, Poll, Pollers
 from discoverd.delivery.subscription import Fanout, Kind, Subscription
+from discoverd.delivery.transfers import Transfers
 from discoverd.errors import TooMany
 from discoverd.routing.router import Router
 from discoverd.util import turns
@@ -48,6 +49,7 @@ class Consumers:
         self._fanout = Fanout(catalog, router, self._depart)
         self._versions, self._time = catalog.versions, catalog.clock.awake
         self.pollers = Pollers(self._time)
+        self.transfers = Transfers()
         self._departed: dict[Subscription, float] = {}
         self._overflowed_at = self._paused_at = -math.inf
         self._now, self._ticked_at = catalog.clock.now, math.inf
@@ -119,6 +121,7 @@ class Consumers:
         for tick in count():
             self._ticked_at = self._now()
             await asyncio.sleep(until_beat(TICK))
+            self.transfers.look()
             if not self.paused and tick % 10 == 0:
                 self._forget()
 

@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.delivery.consumers import describe
-from discoverd.delivery.subscription import Kind, Subscription
-from discoverd.errors import Error, Invalid, NotFound
+from discoverd.delivery.subscription import Delivery, Kind, Subscription
+from discoverd.errors import Error, Invalid, NotFound, TooMany
 from discoverd.outputs.context import Context
 from discoverd.outputs.grpc import messages
 from discoverd.outputs.grpc_calls import Call, Methods, abort, agent, caller, connection, streaming
@@ -75,21 +75,42 @@ class Discovery:
                     )
                     raise
                 await call.send_initial_metadata(())
-                await _stream(subscription, call)
+                await self._stream(subscription, call)
+
+    async def _stream(self, subscription: Subscription, call: Call) -> None:
+        selectors: dict[View, list[int]] = {}
+        for index, view in enumerate(subscription.views):
+            selectors.setdefault(view, []).append(index)
+        while delivery := await subscription.next():
+            whole = [view for view, keys in delivery.views.items() if keys is None]
+            with self._consumers.transfers.begin(whole, batch := _Batch(delivery, selectors)):
+                await batch.send(call)
+            subscription.acknowledge(delivery)
 
 
-async def _stream(subscription: Subscription, call: Call) -> None:
-    selectors: dict[View, list[int]] = {}
-    for index, view in enumerate(subscription.views):
-        selectors.setdefault(view, []).append(index)
-    while delivery := await subscription.next():
+class _Batch:
+    """One delivery's messages. It is a `Receiver`."""
+
+    def __init__(self, delivery: Delivery, selectors: dict[View, list[int]]) -> None:
+        self.progress = 0
+        self._is_cut_off = False
         sets = [
             messages.update(view, delivery.at, selectors[view], keys)
             for view, keys in delivery.views.items()
         ]
-        for message in messages.batch(chain.from_iterable(sets)):
+        self._messages = messages.batch(chain.from_iterable(sets))
+
+    async def send(self, call: Call) -> None:
+        for message in self._messages:
             await call.write(message)
-        subscription.acknowledge(delivery)
+            self.progress += 1
+        if self._is_cut_off:
+            raise TooMany("the client stopped reading, while large filtered sets were being sent")
+
+    def cut_off(self) -> None:
+        """A write cannot be taken back, so the stream ends only once the client reads again."""
+        self._is_cut_off = True
+        self._messages.close()
 
 
 def _selected(encoded: bytes) -> tuple[str, Filter, float | None]:

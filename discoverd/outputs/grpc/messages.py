@@ -1,6 +1,6 @@
 """Encodes address sets as protobuf. Messages are joined as bytes, so no page is encoded twice."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from discoverd.util.pieces import nested, pack
 from discoverd.v1.discovery_pb2 import AddressSet, WatchResponse
 
 MAX_MESSAGE = 3 << 20  # under a stock client's 4 MiB, with room for headers
+PART = 256 << 10  # of a batch; a client that is being sent one costs about five times this
 _DELTA = AddressSet(delta=True).SerializeToString()
 _MORE = WatchResponse(more=True).SerializeToString()
 
@@ -28,7 +29,7 @@ def update(
 ) -> Iterator[bytes]:
     """One watched set as it is now, or with `keys` its delta, in as many parts as its size needs.
 
-    The parts are joined as they are sent, so a slow client costs one message and not a whole copy.
+    The parts are joined as they are sent, so a slow client costs no copy of the set.
     """
     if keys is None:
         pieces = pieces_of(view)
@@ -43,14 +44,14 @@ def update(
             [header, AddressSet(selector=selector).SerializeToString(), _DELTA if n else b"", part]
         )
         for selector in selectors
-        for n, part in enumerate(pack(pieces, MAX_MESSAGE))
+        for n, part in enumerate(pack(pieces, PART))
     )
 
 
-def batch(parts: Iterable[bytes]) -> Iterator[bytes]:
+def batch(parts: Iterable[bytes]) -> Generator[bytes, None, None]:
     """Wrap encoded sets in `WatchResponse` messages."""
     sets = (b"".join(nested(WatchResponse.SETS_FIELD_NUMBER, [part])) for part in parts)
-    last = next(messages := pack(sets, MAX_MESSAGE))
+    last = next(messages := pack(sets, PART))
     for message in messages:
         yield last + _MORE
         last = message

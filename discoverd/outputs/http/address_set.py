@@ -8,14 +8,17 @@ import msgspec
 from aiohttp import web
 from aiohttp.hdrs import IF_NONE_MATCH, USER_AGENT
 
+from discoverd.catalog.selection import own_size
 from discoverd.catalog.view import View
+from discoverd.config.filters import NO_FILTER
 from discoverd.delivery.consumers import describe
 from discoverd.delivery.subscription import Kind, Subscription
+from discoverd.delivery.transfers import SMALL
 from discoverd.errors import Error
 from discoverd.model import Instance
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
-from discoverd.outputs.http.connection import connection_of
+from discoverd.outputs.http.connection import Answering, connection_of
 from discoverd.outputs.http.prebuilt import Prebuilt
 from discoverd.outputs.http.query import DEFAULT_WAIT, Query
 from discoverd.routing.router import Router
@@ -36,6 +39,7 @@ class SetRoute:
         self._view = context.catalog.view(name, waiting=self._waits)
         self._now, self._polled = context.catalog.clock.now, context.consumers.polled
         self._build = self._builder()
+        self._is_filtered = query.filter != NO_FILTER
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         query, view, answered = self._query, self._view, False
@@ -66,6 +70,8 @@ class SetRoute:
             return web.Response(status=304, headers=_validators(view))
         if fresh is None:
             fresh = self._fresh(view)
+        if self._is_filtered and own_size(view.members) > SMALL:
+            self._watch_transfer(request, view)
         if stale:
             # It has a tag of its own, so a conditional poller sees the recovery too.
             fields = fresh.fields | {"ETag": f'W/"{view.digest}-stale"'}
@@ -74,6 +80,13 @@ class SetRoute:
         if is_get and fresh.suits(request):
             return fresh
         return responses.in_parts(fresh.content, fresh.fields)
+
+    def _watch_transfer(self, request: web.BaseRequest, view: View) -> None:
+        """aiohttp sends the answer after its handler has returned, in the same task."""
+        task = asyncio.current_task()
+        assert task is not None
+        transfer = self._context.consumers.transfers.begin([view], Answering(request))
+        task.add_done_callback(lambda _: transfer.close())
 
     def _builder(self) -> Callable[[View, Router], Prebuilt]:
         return _json_reply
@@ -140,7 +153,9 @@ async def _stream(
         await response.prepare(request)
         while request.method == "GET" and (delivery := await subscription.next(KEEPALIVE)):
             parts = _event(view, delivery.at) if delivery.views else [b": keep-alive\n\n"]
-            await responses.write(response, parts)
+            with context.consumers.transfers.begin(delivery.views, Answering(request)):
+                await responses.write(response, parts)
+            del parts  # or a quiet stream would keep its last set alive
             subscription.acknowledge(delivery)
     return response
 

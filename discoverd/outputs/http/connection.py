@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from aiohttp import web
 
@@ -16,6 +16,13 @@ from discoverd.delivery.subscription import Subscription
 from discoverd.outputs.descriptors import Descriptors
 
 _numbers = count()
+
+
+class _Sent(web.StreamResponse):
+    keep_alive = True
+
+
+_SENT = _Sent()
 
 
 class Connection(web.RequestHandler):
@@ -42,9 +49,23 @@ class Connection(web.RequestHandler):
         if self.hung_up:
             subscription.end()
 
+    def cut_off(self) -> None:
+        """In the middle of an answer."""
+        if self.poll:
+            self._pollers.retract(self.poll)
+        if self.transport:
+            self.transport.abort()
+
     def close_after_last(self) -> None:
         if not self._messages:
             self.close()
+
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
+    ) -> tuple[web.StreamResponse, bool]:
+        """aiohttp keeps the result until the next request, which must not keep a set alive."""
+        sent, reset = await web.RequestHandler.finish_response(self, request, resp, start_time)
+        return _SENT if sent.keep_alive else sent, reset
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -72,6 +93,20 @@ class Connection(web.RequestHandler):
         if subscription := self._waiting():
             subscription.end()
         return True
+
+
+class Answering(NamedTuple):
+    """A request, as a `Receiver`."""
+
+    request: web.BaseRequest
+
+    @property
+    def progress(self) -> object:
+        transport = self.request.transport
+        return self.request.writer.output_size, transport and transport.get_write_buffer_size()
+
+    def cut_off(self) -> None:
+        connection_of(self.request).cut_off()
 
 
 class Server(web.Server):

@@ -132,7 +132,8 @@ class Stream:
         refused = [p for p in catalog.roster.patterns.values() if p.freshness.refused]
         selected = self._selected(names, self._missing(state, refused))
         current = {name: build(name) for name, _, _ in selected}
-        if current == state.sent and state.answered == state.names:
+        # A listener or a cluster follows from its name alone.
+        if current.keys() == state.sent.keys() and state.answered == state.names:
             return
         state.sent.clear()
         await self._call.write(state.respond(current))
@@ -153,8 +154,7 @@ class Stream:
         current = {name: each for name, each in current.items() if name in state.names}
         if not self._owed:
             self._sent = delivery
-        changed = {n: encoded for n, encoded in current.items() if state.sent.get(n) != encoded}
-        if changed:
+        if changed := state.unsent(current):
             await self._call.write(state.respond(changed if state.nack is None else current))
         self._acknowledge()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 from google.protobuf.any_pb2 import Any as Packed
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
 from discoverd.errors import TooMany
 from discoverd.util.pieces import nested
@@ -23,7 +23,7 @@ class TypeState:
         self.wildcard = False
         self.requested = False
         self.answered: frozenset[str] | None = None  # the names that the last response was for
-        self.sent: dict[str, bytes] = {}
+        self.sent: dict[str, bytes] = {}  # hashes, so that a stream keeps no copy of a set
         self.in_flight = False
         self.nack: str | None = None  # why the last response was refused
         self.acks = self.nacks = 0
@@ -55,11 +55,15 @@ class TypeState:
             self.sent = {name: sent for name, sent in self.sent.items() if name in names}
         return True
 
+    def unsent(self, resources: dict[str, bytes]) -> dict[str, bytes]:
+        sent = self.sent
+        return {n: each for n, each in resources.items() if sent.get(n) != xxh3_128_digest(each)}
+
     def respond(self, resources: dict[str, bytes]) -> bytes:
-        self.sent.update(resources)
+        self.sent.update({name: xxh3_128_digest(each) for name, each in resources.items()})
         self.in_flight, self.answered = True, self.names
         self._nonce += 1
-        self._sent_version = xxh3_64_hexdigest(b"".join(resources[n] for n in sorted(resources)))
+        self._sent_version = xxh3_64_hexdigest(b"".join(self.sent[n] for n in sorted(resources)))
         response = DiscoveryResponse(
             type_url=self._type_url,
             version_info=self._sent_version,
