@@ -45,7 +45,7 @@ from discoverd.v1.replies import ConfigStatus
 # xDS comes before gRPC, whose port it shares, and HTTP last, since it reports on the others.
 OUTPUTS = xds.serve, grpc.serve, dns.serve, hooks.serve, http.serve
 
-LAST_SAVE = 1.0  # a hung disk must not hold up the exit
+LAST_SAVE = 3.0  # enough for a busy disk; a hung one must not hold up the exit
 FAREWELL = 3.0  # a sidecar that cannot leave its fleet holds up receipts for a day
 
 log = structlog.get_logger()
