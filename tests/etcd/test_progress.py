@@ -11,7 +11,7 @@ from discoverd.etcd import progress
 from discoverd.etcd.audit import audit_silence
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.follower import Follower
-from discoverd.etcd.link import Link
+from discoverd.etcd.mirror import Mirror
 from discoverd.etcd.progress import is_trusted
 from discoverd.etcd.prover import Prover
 from discoverd.model import KeyRange
@@ -19,6 +19,7 @@ from discoverd.util import tasks
 from discoverd.util.clock import Clock
 from tests.support.daemon import fetch
 from tests.support.etcd import GrpcProxy
+from tests.support.system import until
 
 KEYS = KeyRange(b"svc/")
 
@@ -82,13 +83,22 @@ async def test_silence_proves_nothing_in_doubt(etcd, trusted, doubt):
         assert (await is_silent(follower), follower.proved_revision) == (False, proved)
 
 
-async def test_a_range_that_was_small_is_listed_again_in_one_call(etcd):
+async def test_a_range_that_was_small_is_listed_again_in_one_call(etcd, proxy):
     etcd.load({f"svc/{n}": "" for n in range(100)})
-    async with following(etcd.address) as (follower, _):
-        follower.connection.range = reads = mock.AsyncMock(wraps=follower.connection.range)
-        follower.connection.link = Link()
-        (snapshot,) = await follower.snapshots(follower.is_small)
-        assert (len(snapshot.records), reads.call_args_list[-1].kwargs["key"]) == (100, b"svc/")
+    snapshots = asyncio.Queue()
+    sink = mock.Mock(replace=snapshots.put, unlisted=lambda *_: {}, empty_ranges=set)
+    mirror = Mirror(EtcdConfig(endpoints=[proxy.address]), sink, Clock(), 0)
+    mirror.follow([KEYS], [])
+    with mock.patch.object(Connection, "range", autospec=True, side_effect=Connection.range) as spy:
+        async with asyncio.timeout(30), aclosing(tasks.Supervisor()) as supervisor:
+            supervisor.spawn(mirror.run())
+            for pages in ("several", "one"):
+                assert len((await snapshots.get()).records) == 100
+                continued = any(call.kwargs.get("revision") for call in spy.call_args_list)
+                assert continued == (pages == "several")
+                await asyncio.to_thread(until, etcd.watched)
+                spy.reset_mock()
+                proxy.reset()
 
 
 async def test_grpc_proxy_is_never_asked(etcd, stack, tmp_path):

@@ -1,6 +1,7 @@
 """No receipt comes while any sidecar may still route to the address."""
 
 import signal
+import sys
 
 import pytest
 from aetcd import rpc
@@ -13,6 +14,12 @@ from tests.support.system import settles, until
 A, B = "127.0.0.1:1", "127.0.0.1:2"
 DRAINING = session(A, Stopping=True)
 WAIT = "wait-drained", "web", A
+# On a busy machine, the commands of one test take longer than the roster's 30 s.
+ENDLESS_REFILL = [
+    *(sys.executable, "-c"),
+    "from discoverd import cli; from discoverd.fleet import continuity;"
+    "continuity.REFILL = 3600; cli.main()",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +118,7 @@ def test_no_receipt_while_the_roster_fills_again(etcd, proxy, sidecar, blocked, 
     """etcd has passed its old revision by the time that the sidecar looks."""
     for _ in range(20):  # the raft index of a cluster that has run for a while
         etcd.revoke(etcd.lease(600))
-    daemon = sidecar("one", endpoints=proxy.address)
+    daemon = sidecar("one", endpoints=proxy.address, command=ENDLESS_REFILL)
     snapshot, revision = fault == "restore" and etcd.snapshot(), etcd.revision()
     daemon.child.kill() if "down" in fault else proxy.cut()
     etcd.restore(snapshot) if snapshot else etcd.wipe()

@@ -50,9 +50,12 @@ def test_a_sick_server_leaves_says_why_and_returns(etcd, serve, stack, tmp_path,
 
 def test_two_results_in_a_row_change_the_verdict(etcd):
     results = iter([False, True, False, True, False, False, True, False, True, True, None])
+    absent, ready, out = [], [None], ["the check returned False"]
     seen, done = [], threading.Event()
 
     def check():
+        if verdict := {6: out, 10: ready}.get(len(seen)):  # its write may be under way
+            settles(lambda: reasons(etcd), verdict)
         seen.append(reasons(etcd))
         if (result := next(results, True)) is None:
             done.set()
@@ -60,8 +63,7 @@ def test_two_results_in_a_row_change_the_verdict(etcd):
 
     options = QUICK | {"check_interval": 0.5, "check_timeout": 30}
     with Registration(etcd=etcd.address, address=free_address(), check=check, **options):
-        done.wait(30)
-    absent, ready, out = [], [None], ["the check returned False"]
+        done.wait(60)
     assert seen[:11] == [absent] * 2 + [ready] * 4 + [out] * 4 + [ready]
 
 

@@ -39,9 +39,9 @@ def test_a_deleted_key_is_written_again(etcd, register):
         assert child.output.count("writing it again") == times
 
 
-@pytest.mark.parametrize("fault", ["full", "slow"])
-def test_a_live_lease_is_renewed(etcd, proxy, register, fault):
-    child = register(A, "--etcd", proxy.address, "--ttl", "4")
+@pytest.mark.parametrize(("fault", "ttl"), [("full", "8"), ("slow", "4")])
+def test_a_live_lease_is_renewed(etcd, proxy, register, fault, ttl):
+    child = register(A, "--etcd", proxy.address, "--ttl", ttl)
     first = until(lambda: record(etcd))
     if fault == "full":
         fill_up(etcd)

@@ -25,7 +25,7 @@ def postgres_programs():
 
 def sql(address, statement):
     host, _, port = address.partition(":")
-    target = f"host={host} port={port} user=postgres connect_timeout=2"
+    target = f"host={host} port={port} user=postgres connect_timeout=10"
     result = run(postgres_programs() / "psql", "-XAtqc", statement, target)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()

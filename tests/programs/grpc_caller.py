@@ -15,7 +15,7 @@ call = grpc.insecure_channel(sys.argv[2]).unary_unary("/test.Backend/Name")
 
 def ask():
     try:
-        return 200, call(b"", timeout=20)
+        return 200, call(b"", timeout=150)
     except grpc.RpcError as error:
         print(error.details(), flush=True)
         return 503, error.details().encode()

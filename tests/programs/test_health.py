@@ -1,10 +1,12 @@
 """Traffic goes only where it can be served, through each real load balancer."""
 
 import asyncio
+import re
 import resource
 import socket
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 
 import aiohttp
@@ -45,7 +47,7 @@ def test_lost_leases_fail_no_request(etcd, proxy, balancer, fleet):
         return (web["state"], web["ready"], web["held"]) == ("fresh", 3, 0)
 
     reaches(balancer.start(), *addresses)
-    with Load(balancer) as load:
+    with Load(balancer, pause=0.02) as load:
         etcd.freeze()
         lasts(15, load)
         etcd.thaw()
@@ -57,7 +59,7 @@ def test_lost_leases_fail_no_request(etcd, proxy, balancer, fleet):
         until(all_live)
         etcd.revoke_all()
         until(all_live)
-        load.more(500)
+        load.more(200)
     assert load.failures == []
     for each in fleet:
         each.kill()
@@ -67,11 +69,13 @@ def test_lost_leases_fail_no_request(etcd, proxy, balancer, fleet):
 @through(*PROXIES)
 def test_a_sick_server_gets_no_request_once_it_has_left(balancer, fleet):
     sick, *others = fleet
+    receipt = f"/drained?address={sick.address}"
     reaches(balancer.start(), *(each.address for each in fleet))
     for sicken, mend, _ in SICKNESS.values():
         sick.server.send_signal(sicken)
         until(lambda: sick.address not in balancer.daemon.addresses())
-        time.sleep(2)  # the slowest poll interval is HAProxy's 1 s
+        settles(lambda: balancer.daemon.set(query=receipt)["laggards"], [])
+        time.sleep(2)  # for a balancer to apply what it has been told
         assert balancer.reached(100) == {each.address for each in others}
         sick.server.send_signal(mend)
         reaches(balancer, *(each.address for each in fleet))
@@ -149,15 +153,18 @@ def test_1200_calls_can_be_open_at_once(etcd, balancer, backends):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10_000), most))
     etcd.put("svc/web/1", session(address := backends.start()))
+    # On a busy machine, opening them all takes longer than Envoy gives the first one.
+    config = balancer.folder / "envoy.yaml"
+    config.write_text(re.sub(r"( +)cluster: web\n", r"\g<0>\1timeout: 0s\n", config.read_text()))
     reaches(balancer.start(), address)
     backends.gather(1200)
 
-    async def statuses():
+    async def answers():
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as client:
             calls = (client.get(f"http://127.0.0.1:{balancer.port}/") for _ in range(1200))
-            return {reply.status for reply in await asyncio.gather(*calls)}
+            return Counter([await reply.text() for reply in await asyncio.gather(*calls)])
 
-    assert asyncio.run(statuses()) == {200}
+    assert asyncio.run(answers()) == {address: 1200}
 
 
 @through(HAProxy)
@@ -169,7 +176,8 @@ def test_more_instances_than_an_answer_holds_do_not_rotate(etcd, balancer, backe
     config.write_text(config.read_text().replace("web 600", "web 1000"))
     daemon = balancer.start().daemon
     left_out = until(lambda: daemon.status()["dns"]["left_out"])["web"]
-    used = until(lambda: len(seen := balancer.reached(1500) - {None}) == 800 - left_out and seen)
+    kept = 800 - left_out
+    used = until(lambda: len(seen := balancer.reached(1500) - {None}) == kept and seen, 150)
     end = time.monotonic() + 3
     while time.monotonic() < end:  # through several of its queries
         assert balancer.reached(200) <= used

@@ -35,6 +35,12 @@ asyncio.run(main())
 """
 
 
+@pytest.fixture(autouse=True)
+def bytecode(monkeypatch):
+    """Without it, each process would compile all that it imports."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 def floors(requirements):
     return [re.sub(r">=([^,]+).*", r"==\1", each) for each in requirements]
 

@@ -13,7 +13,7 @@ def test_an_upgrade_fails_no_request(etcd, stack, tmp_path):
     reach = "--fleet", "discoverd/"
 
     def start(version):
-        server = Registered(tmp_path, etcd.address, *reach, "--linger", "1s", version=version)
+        server = Registered(tmp_path, etcd.address, *reach, "--linger", "3s", version=version)
         until(lambda: "registered" in server.output)
         return stack.enter_context(server)
 

@@ -77,8 +77,8 @@ class Backends:
 class Load:
     """Two clients that ask until the block ends, for 150 s and 100,000 requests each at most."""
 
-    def __init__(self, balancer, first=100):
-        self._first = first
+    def __init__(self, balancer, first=100, pause=0.002):
+        self._first, self._pause = first, pause
         self.answers = []
         self.failures = []
         self._balancer = balancer
@@ -92,7 +92,7 @@ class Load:
     def _ask(self):
         deadline = time.monotonic() + 150
         for _ in range(100_000):
-            if self._done.wait(0.002) or time.monotonic() > deadline:
+            if self._done.wait(self._pause) or time.monotonic() > deadline:
                 return
             try:
                 answer = self._balancer.request()

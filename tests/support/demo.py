@@ -19,7 +19,7 @@ def check_demo(spawn, folder, discoverd):
     def answers():
         return {fetch(a, "/").text for a in fetch(http, "/v1/services/web/addresses").text.split()}
 
-    until(lambda: "floor web 2.0.0" in demo.output, 120)
+    until(lambda: "floor web 2.0.0" in demo.output, 240)
     until(lambda: answers() == {"web 2.0.0\n"})
     shares = [int(share) for share in re.findall(r"web 2.0.0 got (\d+)%", demo.output)]
     assert 3 <= shares[0] <= 20

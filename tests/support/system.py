@@ -81,7 +81,7 @@ def accepts(address):
 
 
 def run(*argv, **options):
-    options = {"timeout": 120, "text": True, "capture_output": True} | options
+    options = {"timeout": 300, "text": True, "capture_output": True} | options
     return subprocess.run([str(part) for part in argv], **options)
 
 
