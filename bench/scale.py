@@ -2,7 +2,9 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import partial
+from http.client import HTTPConnection
 from statistics import median
 
 from aetcd import rpc
@@ -82,7 +84,12 @@ def filters(rig):
     memory = [megabytes(pid)]
     for count in (40, 250):
         wait = worst(lambda count=count: [_fetch(daemon, path) for path in _filters(count)])
-        memory.append(megabytes(pid))
+        with ExitStack() as clients:  # each stays connected, as a poller would
+            for path in _filters(count):
+                client = clients.enter_context(closing(HTTPConnection(daemon.http)))
+                client.request("GET", path)
+                assert client.getresponse().read()
+            memory.append(megabytes(pid))
     shown = ", ".join(f"{each:.0f} MB" for each in memory)
     yield "Memory at 100,000 instances, with no filter, 40 and 250, each read whole", shown
     yield "Longest wait of a small poll at 100,000 instances, behind those reads", wait

@@ -1,8 +1,11 @@
 """What clients do with their sockets."""
 
+import json
 import resource
 import socket
+from contextlib import closing
 from email.utils import parsedate_to_datetime
+from http.client import HTTPConnection
 
 import dns.message
 import dns.query
@@ -42,6 +45,14 @@ def test_a_client_that_shuts_its_sending_half_gets_its_reply(etcd, serve, suffix
     for times in (1, 3) * 10:
         replies = half_closed(daemon, *[path] * times)
         assert replies.count("HTTP/1.1 200 OK") == replies.count("127.0.0.2:1") == times
+
+
+@pytest.mark.parametrize("protocol", ["h2c", "websocket"])
+def test_a_connection_goes_on_after_it_has_asked_for_an_upgrade(serve, protocol):
+    with closing(HTTPConnection(serve().http, timeout=30)) as connection:
+        for headers in ({"Connection": "upgrade", "Upgrade": protocol}, {}, {}):
+            connection.request("GET", "/v1/services/web", headers=headers)
+            assert json.load(connection.getresponse())["instances"] == []
 
 
 def test_a_long_poller_that_has_left_waits_no_more(serve):

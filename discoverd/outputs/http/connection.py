@@ -14,6 +14,7 @@ from aiohttp import web
 from discoverd.delivery.pollers import Poll, Pollers
 from discoverd.delivery.subscription import Subscription
 from discoverd.outputs.descriptors import Descriptors
+from discoverd.outputs.http.prebuilt import Prebuilt
 
 _numbers = count()
 
@@ -64,8 +65,15 @@ class Connection(web.RequestHandler):
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
     ) -> tuple[web.StreamResponse, bool]:
         """aiohttp keeps the result until the next request, which must not keep a set alive."""
-        sent, reset = await web.RequestHandler.finish_response(self, request, resp, start_time)
-        return _SENT if sent.keep_alive else sent, reset
+        if type(resp) is not Prebuilt:
+            sent, reset = await super().finish_response(request, resp, start_time)
+            return _SENT if sent.keep_alive else sent, reset
+        if (transport := self.transport) is None or transport.is_closing():
+            return _SENT, True
+        resp.send(transport)
+        if transport.get_write_buffer_size():
+            await request.writer.drain()
+        return _SENT, False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)

@@ -13,8 +13,6 @@ from typing import BinaryIO
 from aiohttp import HttpVersion11, web
 from aiohttp.helpers import rfc822_formatted_time
 
-from discoverd.outputs.http.connection import connection_of
-
 # At these sizes copying dominates, and from a memory file the kernel sends without a copy.
 # Making one costs two copies, so a reply must first prove popular.
 ZERO_COPY_BYTES = range(64 << 10, 4 << 20)  # a socket takes no more at once
@@ -22,8 +20,6 @@ ZERO_COPY_USES = 16
 
 
 class Prebuilt(web.StreamResponse):
-    keep_alive = True
-
     def __init__(self, content: list[bytes], fields: dict[str, str]) -> None:
         """The parts of a large body are not joined, so it shares its memory with the pages."""
         super().__init__()
@@ -38,12 +34,12 @@ class Prebuilt(web.StreamResponse):
 
     @staticmethod
     def suits(request: web.BaseRequest) -> bool:
-        return request.keep_alive and request.version == HttpVersion11
+        """aiohttp has more to do after the others, such as to decline an upgrade."""
+        message = request._message
+        return message.version == HttpVersion11 and not (message.should_close or message.upgrade)
 
-    async def prepare(self, request: web.BaseRequest) -> None:
-        transport = connection_of(request).transport
-        if transport is None or transport.is_closing():
-            raise ConnectionResetError
+    def send(self, transport: asyncio.Transport) -> None:
+        """Its connection calls this, in place of aiohttp's steps."""
         if (second := int(time())) != self._second:
             self._date(second)
         if self._large and (sent := self._send_file(transport)):
@@ -52,11 +48,6 @@ class Prebuilt(web.StreamResponse):
                 sent -= len(part)
         else:
             transport.writelines(self._parts)
-        if transport.get_write_buffer_size():
-            await request.writer.drain()
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        pass
 
     def _date(self, second: int) -> None:
         fields = self.fields | {
