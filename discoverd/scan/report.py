@@ -45,8 +45,8 @@ def summary(plan: Plan, survey: Survey) -> Iterator[str]:
     for found, why in plan.skipped:
         keys = found.family.root + found.segment
         yield f"Left out {_counted(found.records, 'record')} at {quoted(keys)}: {why}"
-    if survey.fleet:
-        prefix = quoted(survey.fleet.decode(errors="replace"))
+    for fleet in sorted(survey.fleets):
+        prefix = quoted(fleet.decode(errors="replace"))
         yield f"A fleet has its keys under {prefix}. To obey its rules, set that as [fleet] prefix."
     if survey.unrecognised:
         yield f"Skipped {_counted(survey.unrecognised, 'key')} in no format that it knows:"

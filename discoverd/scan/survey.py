@@ -33,7 +33,7 @@ class Survey:
         self.found: dict[tuple[Family, str], Found] = {}
         self.unrecognised = 0
         self.folders: Counter[bytes] = Counter()  # of the unrecognised, by their first segment
-        self.fleet: bytes | None = None  # the prefix of the first one found
+        self.fleets: set[bytes] = set()  # their prefixes
         self._nearby: list[Record] = []
         self._behind: deque[Record] = deque(maxlen=NEARBY)
         self._folder: bytes | None = None
@@ -67,8 +67,9 @@ class Survey:
 
     def _pass_over(self, record: Record) -> None:
         key = record.key
-        self.fleet = self.fleet or layout.prefix_of(key)
-        if not (self.fleet and layout.prefix_of(key) == self.fleet):
+        if (fleet := layout.prefix_of(key)) and len(self.fleets) < FOLDERS:
+            self.fleets.add(fleet)
+        else:
             self.unrecognised += 1
             self.folders[key[: key.find(b"/", 1) + 1]] += 1
         if len(self.folders) > 2 * FOLDERS:
