@@ -1,6 +1,6 @@
 """Builds xDS resources, encoded. Both Envoy and gRPC accept each of them."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
@@ -66,14 +66,17 @@ def listener(name: str) -> bytes:
     )
 
 
-@lru_cache(maxsize=4096)
 def cluster(name: str) -> bytes:
+    return b"".join([*nested(Cluster.NAME_FIELD_NUMBER, [name.encode()]), _cluster_settings()])
+
+
+@cache
+def _cluster_settings() -> bytes:
     # Envoy speaks to instances as its client spoke to it, so HTTP/1 and gRPC both pass.
     options = HttpProtocolOptions(
         use_downstream_protocol_config={"http_protocol_options": {}, "http2_protocol_options": {}}
     )
     message = Cluster(
-        name=name,
         type="EDS",
         eds_cluster_config={"eds_config": {"ads": {}, "resource_api_version": "V3"}},
         # In panic mode Envoy would send traffic to draining instances.
