@@ -267,9 +267,11 @@ class Catalog:
             self._tell_of_patterns()
 
     def sweep(self) -> Steps:
-        """Forget the services that have long been empty, and let in those that lacked room."""
+        """Forget what has long been unread or empty, and let in the services that lacked room."""
         if (now := self.clock.now()) >= self._swept_at + SWEEP_INTERVAL:
             self._swept_at = now
+            self.views.forget_unread(self.services.values(), now)
+            yield
             self.roster.forget_idle()
             yield from self.roster.claim_all()
             self._tell_of_patterns()

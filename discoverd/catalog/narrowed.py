@@ -31,6 +31,7 @@ class Narrowed(dict[Filter, View]):
     def install(self, draft: Draft) -> None:
         for filter_, view in self.items():
             _selection(view).shift(draft.table, draft.shift(filter_))
+            view.forget_encodings()
 
 
 def _selection(view: View) -> Selection:

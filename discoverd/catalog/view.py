@@ -44,6 +44,7 @@ class View:
         self.closed = False  # evicted, or its service is no longer configured
         self.cache = Cache(stopwatch)  # emptied at each publication
         self.lasting = Cache()  # for what follows the set through its changes
+        self.generation = 0  # readers of the same one share their encodings
         self.changes = Spells()
 
     # For readers
@@ -94,8 +95,10 @@ class View:
 
     def swap(self, members: Paged) -> None:
         self.members = members
+        self.forget_encodings()  # even those of an equal set keep the old table's instances alive
 
     def forget_encodings(self) -> None:
+        self.generation += 1
         self.cache.clear()
         self.lasting.clear()
         if isinstance(self.members, Selection):
@@ -116,6 +119,7 @@ class View:
             self.digest, self.changed_at = digest, version
             self.changes.note(version)
         self.revision = revision
+        self.generation += 1
         self.cache.clear()
 
     def touch(self, now: float) -> None:

@@ -1,6 +1,7 @@
 """Bounds the filtered views: their number, and the memory that their encodings take."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 from discoverd.catalog.selection import own_size
 from discoverd.catalog.service import Service
@@ -57,6 +58,12 @@ class Views:
         for view in self._narrowed.keys() - self._pinned:
             if now - view.used_at > IDLE:
                 self._drop(view)
+
+    def forget_unread(self, services: Iterable[Service], now: float) -> None:
+        """What a view keeps for its next read holds on to the instances of its last one."""
+        for view in chain((each.whole for each in services), self._narrowed):
+            if view.cache.is_empty and now - view.used_at > IDLE:
+                view.forget_encodings()
 
     def drop_all(self, service: Service) -> None:
         for view in service.views[1:]:

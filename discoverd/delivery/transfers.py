@@ -31,7 +31,7 @@ class Receiver(Protocol):
 @dataclass(eq=False)
 class _Transfer:
     receiver: Receiver
-    sizes: dict[tuple[View, int], int]  # by view and version, which clients may share
+    sizes: dict[tuple[View, int], int]  # by view and generation, which clients may share
     seen: object = None
     idle_looks: int = 0
 
@@ -42,7 +42,7 @@ class Transfers:
 
     def begin(self, views: Iterable[View], receiver: Receiver) -> ExitStack:
         """A client is being sent these sets whole, until the result is closed."""
-        sizes = {(v, v.changed_at): size for v in views if (size := own_size(v.members))}
+        sizes = {(v, v.generation): size for v in views if (size := own_size(v.members))}
         end = ExitStack()
         if sum(sizes.values()) > SMALL:
             self._open.add(transfer := _Transfer(receiver, sizes))

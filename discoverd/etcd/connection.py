@@ -227,6 +227,7 @@ class Connection:
             opened(send)
             while (reply := await call.read()) is not grpc.aio.EOF:
                 yield reply
+                del reply  # it may be large, and the next far off
         except grpc.aio.AioRpcError as error:
             raise from_rpc(error, self._secure) from None
         finally:

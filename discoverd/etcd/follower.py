@@ -114,6 +114,7 @@ class Follower:
                 progress.note(reply)
                 emit(self.take(events := reply.events))
                 gauge.check(len(events), reply.header.revision - self.cursor, len(self.modified))
+                del reply, events  # they may be large, and the next far off
                 await asyncio.sleep(0)  # those who wait for the change go before the next read
 
     def take(self, events: Sequence[Any]) -> Iterable[Batch]:

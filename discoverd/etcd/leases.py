@@ -66,10 +66,13 @@ class Inquiry:
     async def run(self) -> None:
         while True:
             await tasks.wait_for_event(self._wanted, None)
-            batches, self._waiting = self._waiting.values(), {}
-            done, self._round = self._round, asyncio.Event()
-            for batch in batches:
-                batch.lost = await lost(self._connection, self._at_stake(batch))
-            self._emit(batches)
-            self._asking = bool(self._waiting)
-            done.set()
+            await self._pass_on()
+
+    async def _pass_on(self) -> None:
+        batches, self._waiting = self._waiting.values(), {}
+        done, self._round = self._round, asyncio.Event()
+        for batch in batches:
+            batch.lost = await lost(self._connection, self._at_stake(batch))
+        self._emit(batches)
+        self._asking = bool(self._waiting)
+        done.set()

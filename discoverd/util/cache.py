@@ -45,6 +45,10 @@ class Cache:
         result: R = kept[1]
         return result
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._kept
+
     def peek(self, build: Callable[..., R]) -> R | None:
         """Its last result, whatever the arguments were."""
         kept = self._kept.get(build)

@@ -55,10 +55,11 @@ async def race(*work: Awaitable[T]) -> T:
     """Return, or raise, what ends first. The rest is cancelled."""
     tasks = [asyncio.ensure_future(item) for item in work]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return next(task for task in tasks if task in done).result()
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
     finally:
         await cancel(tasks)
+        tasks.clear()  # or an error's traceback leads back to it, and only a collection frees both
 
 
 async def hedged(attempt: Callable[[int], Awaitable[T]], patience: float, cap: float) -> T:
@@ -74,12 +75,13 @@ async def hedged(attempt: Callable[[int], Awaitable[T]], patience: float, cap: f
             if len(attempts) > MAX_OVERLAP:
                 await cancel([attempts.pop(0)])
             await asyncio.wait(attempts, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-            if done := [each for each in attempts if each.done()]:
+            if any(each.done() for each in attempts):
                 break
             patience = max(patience, min(2 * patience, cap))
-        return done[0].result()
+        return next(each for each in attempts if each.done()).result()
     finally:
         await cancel(attempts)
+        attempts.clear()  # as in `race`
 
 
 async def within(timeout: float | None, work: Awaitable[T]) -> T:

@@ -1,8 +1,9 @@
 """Clients with distinct filters on a large set do not each cost a copy of it."""
 
 import socket
+import ssl
 from contextlib import closing
-from http.client import HTTPConnection, IncompleteRead
+from http.client import HTTPConnection, HTTPSConnection, IncompleteRead
 
 import grpc
 import psutil
@@ -10,22 +11,31 @@ import pytest
 
 from discoverd.v1.discovery_pb2 import WatchRequest, WatchResponse
 from discoverd.v1.methods import WATCH
+from tests.support import tls
+from tests.support.daemon import WEB
 from tests.support.etcd import session
 from tests.support.system import until
 
 SET_BYTES = 10_000_000
+RECORD = session("127.0.0.2:1", "2.0.0", ServerLabels={"pad": "x" * (SET_BYTES // 100)})
+RECORDS = {f"svc/web/{n}": RECORD for n in range(100)}
 CUT_OFF = "cutting off clients that do not read their sets"
 
 
 @pytest.fixture
 def daemon(etcd, serve):
-    record = session("127.0.0.2:1", "2.0.0", ServerLabels={"pad": "x" * (SET_BYTES // 100)})
-    etcd.load({f"svc/web/{n}": record for n in range(100)}, batch=10)
+    etcd.load(RECORDS, batch=10)
     return serve()
 
 
 def memory(daemon):
     return psutil.Process(daemon.child.pid).memory_info().rss
+
+
+def pause(daemon):
+    """For longer than the daemon's patience."""
+    since = daemon.status()["uptime_seconds"]
+    until(lambda: daemon.status()["uptime_seconds"] > since + 2, step=0.2)
 
 
 def ask(daemon, stack, route, number):
@@ -61,18 +71,40 @@ def test_clients_that_have_read_their_sets_keep_none_alive(daemon, stack, route)
 def test_past_the_limit_clients_that_do_not_read_are_cut_off(daemon, stack):
     poll, events = ask(daemon, stack, "", 0), ask(daemon, stack, "/events", 1)
     stream = watch(daemon, stack, 2)
-    others = [ask(daemon, stack, "", number) for number in range(3, 14)]
+    pause(daemon)
+    assert not daemon.logged(CUT_OFF)
+    # There are few filters, but each is pushed out of the cache before it is asked for again.
+    others = [ask(daemon, stack, "", 3 + number % 5) for number in range(11)]
     until(lambda: daemon.logged(CUT_OFF))
     for reply in poll, events:
         with pytest.raises((IncompleteRead, ConnectionError)):
             reply.read()
-    with pytest.raises(grpc.RpcError, match="stopped reading"):
+    with pytest.raises(grpc.RpcError, match=r"(?s)UNAVAILABLE.*stopped reading"):
         assert all(message.more for message in stream)
-    assert len(ask(daemon, stack, "", len(others)).read()) > SET_BYTES
+    assert {reply.status for reply in others} == {200}
+    current = {(each["kind"], each["current"]) for each in daemon.status()["consumers"]}
+    assert current - {("poller", True)} == {("poller", False), ("sse", False), ("grpc", False)}
 
 
 def test_clients_that_share_a_set_may_pause(daemon, stack):
     replies = [ask(daemon, stack, "", 0) for _ in range(16)]
-    paused_at = daemon.status()["uptime_seconds"]
-    until(lambda: daemon.status()["uptime_seconds"] > paused_at + 2, step=0.5)
+    pause(daemon)
     assert all(len(reply.read()) > SET_BYTES for reply in replies)
+
+
+def test_a_client_that_pauses_over_tls_costs_no_copy(etcd, serve, stack, authority):
+    etcd.load(RECORDS, batch=10)
+    folder = authority("daemon")
+    daemon = serve(WEB + "[listen]\n" + tls.settings(folder, "client_ca_file"), ready=False)
+    context = ssl.create_default_context(cafile=folder / "ca.pem")
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+
+    def unread():
+        connection = stack.enter_context(closing(HTTPSConnection(daemon.http, context=context)))
+        connection.request("GET", "/v1/services/web")
+        return connection.getresponse()
+
+    until(lambda: unread().status == 200)
+    before, replies = memory(daemon), [unread() for _ in range(10)]
+    assert memory(daemon) - before < 3 * SET_BYTES
+    assert len(replies[0].read()) > SET_BYTES

@@ -41,6 +41,15 @@ async def test_a_run_saves_only_what_it_changes(tmp_path):
     assert 0 < (tmp_path / "hook").stat().st_size - size < 500
 
 
+async def test_a_loaded_ledger_gives_up_its_copies_of_instances(tmp_path):
+    await LedgerFile(store := Store(tmp_path), "hook").save(Ledger(instances(3)))
+    ledger, live = await (file := LedgerFile(store, "hook")).load(), instances(2)
+    live["1"] = replace(live["1"], state="draining")
+    file.share(ledger, live)
+    assert ledger.applied == instances(3)
+    assert ledger.applied["0"] is live["0"]
+
+
 async def test_a_ledger_of_format_1_is_carried_over(tmp_path):
     shutil.copy(ROOT / "tests/data/state-1/hook", tmp_path)
     store = Store(tmp_path)

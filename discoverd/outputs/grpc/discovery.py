@@ -10,7 +10,7 @@ from discoverd.catalog.view import View
 from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.delivery.consumers import describe
 from discoverd.delivery.subscription import Delivery, Kind, Subscription
-from discoverd.errors import Error, Invalid, NotFound, TooMany
+from discoverd.errors import Error, Invalid, NotFound, Unavailable
 from discoverd.outputs.context import Context
 from discoverd.outputs.grpc import messages
 from discoverd.outputs.grpc_calls import Call, Methods, abort, agent, caller, connection, streaming
@@ -105,7 +105,7 @@ class _Batch:
             await call.write(message)
             self.progress += 1
         if self._is_cut_off:
-            raise TooMany("the client stopped reading, while large filtered sets were being sent")
+            raise Unavailable("the client stopped reading while memory for sets was short")
 
     def cut_off(self) -> None:
         """A write cannot be taken back, so the stream ends only once the client reads again."""

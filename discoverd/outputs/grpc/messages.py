@@ -10,7 +10,6 @@ from discoverd.model import DEFAULT_WEIGHT, Instance
 from discoverd.util.pieces import nested, pack
 from discoverd.v1.discovery_pb2 import AddressSet, WatchResponse
 
-MAX_MESSAGE = 3 << 20  # under a stock client's 4 MiB, with room for headers
 PART = 256 << 10  # of a batch; a client that is being sent one costs about five times this
 _DELTA = AddressSet(delta=True).SerializeToString()
 _MORE = WatchResponse(more=True).SerializeToString()
@@ -87,6 +86,6 @@ def _encode(instances: list[Instance]) -> list[bytes]:
         if each.canary:
             added.canary = True
     encoded = message.SerializeToString()
-    if len(encoded) <= MAX_MESSAGE or len(instances) == 1:
+    if len(encoded) <= PART or len(instances) == 1:
         return [encoded]
     return [piece for instance in instances for piece in _encode([instance])]

@@ -94,6 +94,9 @@ class Hook:
             self._subscription = subscription
             subscription.follow(self._reading.views([]))
             self._ledger = await self.file.load()
+            if self._ledger.applied is not None and self._ledger.command is None:
+                self._ledger.command = self._command
+                await self._save()
             await self._commands.await_orphan()
             while delivery := await self._next(subscription):
                 self._retry.clear()
@@ -106,11 +109,12 @@ class Hook:
                     if str(error) != self._error:
                         log.error("hook failed", hook=self._name, reason=str(error))
                     self._error = str(error)
-                    await wait_for_event(self._retry, backoff.next())
-                    self._due = True
                 else:
                     self._error = None
                     backoff.reset()
+                if self._error is not None:  # out here, or the traceback would keep the run alive
+                    await wait_for_event(self._retry, backoff.next())
+                    self._due = True
 
     async def _next(self, subscription: Subscription) -> Delivery | None:
         """Wait until there may be something to do."""
@@ -161,13 +165,13 @@ class Hook:
             return _NoRun.WAITING_FOR_ETCD
 
         content = template.render(sets) if template else None
-        is_new = ledger.applied is None or ledger.command not in (None, self._command)
+        is_new = ledger.applied is None or ledger.command != self._command
         due = ledger.owed or is_new or content != on_disk
-        if path and not due:
-            return _NoRun.IN_STEP
         current, canaries = self._reading.by_key(sets), self._reading.canaries(sets)
         differences = ledger.differences(current)
-        if not (due or any(differences.values()) or canaries != ledger.canaries):
+        differs = any(differences.values()) or canaries != ledger.canaries
+        if not due and (path or not differs):
+            self.file.share(ledger, current)
             return _NoRun.IN_STEP
         unsure = {
             k: each for told in (ledger.unsure, *differences.values()) for k, each in told.items()

@@ -80,6 +80,15 @@ class LedgerFile:
 
         return await self._store.in_order(load)
 
+    def share(self, ledger: Ledger, current: dict[str, Instance]) -> None:
+        """Drop its own copies of instances, as a load or a rebuilt set leaves them."""
+        applied = ledger.applied or {}
+        shared = {key: each for key, each in current.items() if applied.get(key) == each}
+        shared.update((key, applied[key]) for key in applied.keys() - shared.keys())
+        if self._saved.applied is applied:
+            self._saved.applied = shared
+        ledger.applied = shared
+
     async def save(self, ledger: Ledger) -> None:
         before, self._saved = self._saved, copy(ledger)
         if not await self._journal.append(_entries(before, self._saved)):

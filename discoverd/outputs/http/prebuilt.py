@@ -13,6 +13,8 @@ from typing import BinaryIO
 from aiohttp import HttpVersion11, web
 from aiohttp.helpers import rfc822_formatted_time
 
+from discoverd.outputs.http.responses import PIECE
+
 # At these sizes copying dominates, and from a memory file the kernel sends without a copy.
 # Making one costs two copies, so a reply must first prove popular.
 ZERO_COPY_BYTES = range(64 << 10, 4 << 20)  # a socket takes no more at once
@@ -32,9 +34,11 @@ class Prebuilt(web.StreamResponse):
         self._uses = 0
         self._file: BinaryIO | None = None
 
-    @staticmethod
-    def suits(request: web.BaseRequest) -> bool:
-        """aiohttp has more to do after the others, such as to decline an upgrade."""
+    def suits(self, request: web.BaseRequest) -> bool:
+        # TLS would make a copy of all of it for each client, however slowly that reads.
+        if self._length > PIECE and request.secure:
+            return False
+        # aiohttp has more to do after the others, such as to decline an upgrade.
         message = request._message
         return message.version == HttpVersion11 and not (message.should_close or message.upgrade)
 
