@@ -7,14 +7,15 @@ from functools import partial
 from http.client import HTTPConnection
 from statistics import median
 
+import grpc
 from aetcd import rpc
 
 from bench.footprint import start_up
 from bench.latency import await_idle
 from bench.rig import CORES, LOAD_CORE, RUNS, cpu, fill, megabytes, ms, record, timed, typical
 from bench.wide import download, pinging
-from discoverd.outputs.xds.resources import EDS
-from tests.support.ads import Ads
+from discoverd.outputs.xds.resources import CDS, EDS
+from tests.support.ads import Ads, assignments
 from tests.support.daemon import PATTERN
 from tests.support.system import cli, run
 
@@ -49,6 +50,29 @@ def pattern(rig):
     waiting = daemon.events("new")
     work = "... first write of a new service to its SSE event"
     yield work, ms(timed(lambda: (etcd.put("svc/new/1", record(0)), waiting.next())))
+    yield from _new_service_over_xds(etcd, daemon)
+
+
+def _new_service_over_xds(etcd, daemon):
+    """For a client that follows every service, as Envoy does."""
+    names = list(daemon.status()["services"])
+    daemon.channel = grpc.insecure_channel(daemon.grpc, [("grpc.max_receive_message_length", -1)])
+    ads = Ads(daemon)
+    for kind, wanted in ((CDS, []), (EDS, names)):
+        ads.ask(kind, *wanted)
+        ads.answer(ads.next())
+
+    def add():
+        names.append(f"new{len(names)}")
+        etcd.put(f"svc/{names[-1]}/1", record(0))
+        ads.answer(ads.next())
+        ads.ask(EDS, *names)
+        assert list(assignments(ads.answer(ads.next()))) == names[-1:]
+
+    with pinging(daemon) as times:
+        yield "... to its endpoints at an xDS client of all services", ms(typical(add, 5))
+    yield "... longest wait of a small poll meanwhile", ms(max(times))
+    ads.close()
 
 
 def _filters(count):

@@ -1,7 +1,8 @@
 """The one routing step: every output that names addresses takes a view's routes from here."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from discoverd.catalog.view import View
 from discoverd.errors import Unavailable
@@ -42,8 +43,11 @@ class Router:
 
     async def settle(self, *views: View) -> None:
         """Start the lookups that the views need, and give new ones a moment to finish."""
-        await turns.warm(lambda: [view.cache.get(_hosts, view) for view in views])
-        if hosts := [host for view in views for host in self._use(view)]:
+        hosts: list[str] = []
+        async for part in turns.in_parts(views):
+            await turns.warm(partial(_hosts_of_each, part))
+            hosts += [host for view in part for host in self._use(view)]
+        if hosts:
             await self._resolver.settle(hosts)
 
     async def ips(self, view: View, where: str) -> list[str]:
@@ -113,6 +117,10 @@ def _routes(view: View, pages: list[Page], resolved: bool) -> Routes:
 
 def _repeats(_view: View) -> tuple[Repeats, Repeats]:
     return Repeats(), Repeats()
+
+
+def _hosts_of_each(views: Iterable[View]) -> list[set[str]]:
+    return [view.cache.get(_hosts, view) for view in views]
 
 
 def _hosts(view: View) -> set[str]:

@@ -1,7 +1,7 @@
 """Does long work on the event loop in slices, so that small requests are answered in between."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from time import monotonic
@@ -14,6 +14,7 @@ T = TypeVar("T")
 TURN = 0.004
 BRIEF = 0.0003  # a first try while others are waiting; enough for a small set
 GROWTH = 0.02  # of the time spent so far, so that a set which keeps changing is built in the end
+PART = 500  # items
 PAUSE = 5  # rounds of the loop; a request on a new connection needs about as many
 
 
@@ -72,6 +73,14 @@ async def collect(items: Iterable[T]) -> list[T]:
     made: list[T] = []
     await finish(map(made.append, items))
     return made
+
+
+async def in_parts(items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+    """For many items that each take little time. It pauses between two parts."""
+    for at in range(0, len(items), PART):
+        if at:
+            await pause()
+        yield items[at : at + PART]
 
 
 async def pause() -> None:

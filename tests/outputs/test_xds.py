@@ -50,15 +50,14 @@ def test_a_nack_shows_and_is_answered_only_by_something_new(etcd, serve):
     assert daemon.metric("discoverd_xds_nacks_total") == 1
 
 
-def test_endpoints_follow_each_change_of_clusters(serve):
-    daemon = serve()
-    ads = Ads(daemon)
-    for kind, names in ((CDS, []), (EDS, ["web"])):
-        ads.ask(kind, *names)
-        ads.answer(ads.next())
-    daemon.reload(WEB + API)
-    assert len(ads.next().resources) == 2
-    assert assignments(ads.next()) == {"web": []}
+def test_endpoints_are_sent_again_for_new_clusters_alone(serve):
+    ads = Ads(serve(WEB + API))
+    ads.ask(EDS, "web", "api")
+    ads.answer(ads.next())
+    for clusters, new in ((["web"], "web"), (["web", "api"], "api")):
+        ads.ask(CDS, *clusters)
+        assert len(ads.answer(ads.next()).resources) == len(clusters)
+        assert assignments(ads.answer(ads.next())) == {new: []}
 
 
 @pytest.mark.parametrize("kind", [LDS, CDS, EDS], ids=["LDS", "CDS", "EDS"])

@@ -52,7 +52,7 @@ class Reading:
         while True:
             await asyncio.sleep(0)
             if resolved:
-                await self._settle(behind)
+                await self._context.router.settle(*behind)
             listed = self._listed(views)
             behind = [view for view in listed if versions.get(view) != view.changed_at]
             for part in slices(behind, at_once):
@@ -82,16 +82,6 @@ class Reading:
         if any(view.closed for view in views) or not (views or self.of_all):
             raise Unavailable(GONE)
         return [each.whole for each in self._context.catalog.listable()] if self.of_all else views
-
-    async def _settle(self, views: list[View]) -> None:
-        router = self._context.router
-        if len(views) <= AT_ONCE:
-            return await router.settle(*views)
-        async with asyncio.TaskGroup() as group:  # so that slow lookups are waited for only once
-            for part in slices(views, AT_ONCE):
-                group.create_task(router.settle(*part))
-                await asyncio.sleep(0)
-        return None
 
     def _read(self, view: View, resolved: bool) -> Set:
         if view.closed:

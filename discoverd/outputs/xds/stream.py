@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import structlog
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
@@ -9,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from discoverd.catalog.pattern import Pattern
 from discoverd.catalog.view import View
-from discoverd.config.filters import Filter
+from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.delivery.consumers import describe
 from discoverd.delivery.subscription import Delivery, Kind, Subscription
 from discoverd.errors import Invalid, Unavailable
@@ -76,11 +77,13 @@ class Stream:
     async def _write(self) -> None:
         while delivery := await self._subscription.next():
             if delivery.services_changed:
-                self._recheck.update(url for url, each in self._types.items() if each.requested)
+                concerned = (CDS, LDS) if self._follows_every_name() else self._types
+                self._recheck.update(url for url in concerned if self._types[url].requested)
             if EDS in self._recheck:
                 self._recheck.remove(EDS)
                 await self._follow_assignments()
                 self._subscription.wake()
+                await turns.pause()
                 continue
             self._owed.update(delivery.views)
             await self._send_all(CDS, resources.cluster)
@@ -96,9 +99,14 @@ class Stream:
             service, at, minimum = _split(name)
             if service in self._catalog.services or service in unknown:
                 with suppress(Invalid):
-                    yield name, service, Filter.of(minimum if at else None)
+                    yield name, service, Filter.of(minimum) if at else NO_FILTER
+
+    def _follows_every_name(self) -> bool:
+        views = self._subscription.views
+        return len(views) == len(self._types[EDS].names) and not any(v.closed for v in views)
 
     async def _follow_assignments(self) -> None:
+        await turns.pause()  # with many names, reading the request was a turn's work
         wanted = [each[1:] for each in self._selected(self._types[EDS].names)]
         await self._context.consumers.make_views(wanted)
         subscription, selected = self._subscription, list(self._selected(self._types[EDS].names))
@@ -130,16 +138,17 @@ class Stream:
         names = state.names | (catalog.services.keys() if state.wildcard and url == CDS else set())
         # One that etcd refuses must not hold up the others. Its names just get no assignment.
         refused = [p for p in catalog.roster.patterns.values() if p.freshness.refused]
-        selected = self._selected(names, self._missing(state, refused))
-        current = {name: build(name) for name, _, _ in selected}
+        selected = [name for name, _, _ in self._selected(names, self._missing(state, refused))]
         # A listener or a cluster follows from its name alone.
-        if current.keys() == state.sent.keys() and state.answered == state.names:
+        if state.sent.keys() == set(selected) and state.answered == state.names:
             return
+        # Envoy leaves a new cluster warming for 15 s, unless its assignment is sent again.
+        new = set(selected) - (state.sent.keys() if state.nack is None else set())
         state.sent.clear()
-        await self._call.write(state.respond(current))
-        if url == CDS:  # or Envoy leaves a changed cluster warming for 15 s
-            self._types[EDS].sent.clear()
-            self._owed = set(self._names)
+        await self._call.write(state.respond({name: build(name) for name in selected}))
+        if url == CDS:
+            self._types[EDS].forget(new)
+            self._owed.update(v for v, its in self._names.items() if not new.isdisjoint(its))
 
     async def _send_assignments(self, delivery: Delivery) -> None:
         state, router = self._types[EDS], self._context.router
@@ -147,9 +156,12 @@ class Stream:
         views = set(self._names) if state.nack is not None and self._owed else self._owed
         self._owed = set()
         await router.settle(*views)
-        await turns.warm(lambda: self._assignments(views))
-        current, unresolved = self._assignments(views)
-        self._owed |= unresolved
+        current: dict[str, bytes] = {}
+        async for part in turns.in_parts(list(views)):
+            await turns.warm(partial(self._assignments, part))
+            found, unresolved = self._assignments(part)
+            current |= found
+            self._owed |= unresolved
         # The client may have dropped some meanwhile, and must get them anew if it asks again.
         current = {name: each for name, each in current.items() if name in state.names}
         if not self._owed:
@@ -158,7 +170,7 @@ class Stream:
             await self._call.write(state.respond(changed if state.nack is None else current))
         self._acknowledge()
 
-    def _assignments(self, views: set[View]) -> tuple[dict[str, bytes], set[View]]:
+    def _assignments(self, views: Iterable[View]) -> tuple[dict[str, bytes], set[View]]:
         """By name. For a view that has none, the client keeps what it has, which is no receipt."""
         current, unresolved = {}, set()
         for view in views:

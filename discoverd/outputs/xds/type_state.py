@@ -4,6 +4,7 @@ One response is in flight at a time: the next waits for the client's ACK or NACK
 skips to the newest state, and an ACK covers everything that was sent before it.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
@@ -54,6 +55,10 @@ class TypeState:
         if not self.wildcard:
             self.sent = {name: sent for name, sent in self.sent.items() if name in names}
         return True
+
+    def forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.sent.pop(name, None)
 
     def unsent(self, resources: dict[str, bytes]) -> dict[str, bytes]:
         sent = self.sent
