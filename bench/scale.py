@@ -47,6 +47,10 @@ def pattern(rig):
         for path in ("/status", "/metrics", "/v1/overview", "/v1/search?search=127.1.9.9"):
             yield f"... `{path.partition('?')[0]}`", ms(typical(partial(_fetch, daemon, path), 5))
     yield "... longest wait of a small poll meanwhile", ms(max(times))
+    with pinging(daemon) as times:
+        for path in ("/v1/traefik", "/v1/prometheus"):
+            yield f"... `{path}`", ms(typical(partial(_fetch, daemon, path), 5))
+    yield "... longest wait of a small poll meanwhile", ms(max(times))
     waiting = daemon.events("new")
     work = "... first write of a new service to its SSE event"
     yield work, ms(timed(lambda: (etcd.put("svc/new/1", record(0)), waiting.next())))

@@ -1,7 +1,8 @@
 """What the routes that list all services in one body share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
@@ -12,6 +13,7 @@ from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
 from discoverd.outputs.http.connection import connection_of
 from discoverd.outputs.http.query import Query
+from discoverd.util import turns
 
 
 class Listing(NamedTuple):
@@ -25,6 +27,16 @@ def every_service(catalog: Catalog, query: Query) -> Listing:
     ages = [s.freshness.age(now) for s in services if s.whole.check(now, query.max_stale)]
     oldest = max((age for age in ages if age is not None), default=None)
     return Listing(services, now, responses.staleness(oldest) if ages else {})
+
+
+async def warm(catalog: Catalog, describe: Callable[[Service], object]) -> None:
+    """Describe each service once in slices, so that describing all at one moment is quick."""
+
+    def describe_known(services: Sequence[Service]) -> list[object]:
+        return [describe(each) for each in services if each.freshness.known]
+
+    async for part in turns.in_parts(list(catalog.services.values())):
+        await turns.warm(partial(describe_known, part))
 
 
 @contextmanager

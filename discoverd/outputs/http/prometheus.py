@@ -9,10 +9,9 @@ from discoverd.catalog.service import Service
 from discoverd.model import Instance
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
-from discoverd.outputs.http.listing import polling
+from discoverd.outputs.http.listing import polling, warm
 from discoverd.outputs.http.query import Query
 from discoverd.routing.routes import Endpoint, Routes
-from discoverd.util import turns
 from discoverd.v1.replies import TargetGroup
 
 # One bad label name would make Prometheus refuse the whole body.
@@ -23,19 +22,16 @@ async def prometheus(
     context: Context, query: Query, request: web.BaseRequest
 ) -> web.StreamResponse:
     catalog = context.catalog
-    await turns.warm(lambda: _pages(context, catalog.listable(), catalog.clock.now()))
+    await warm(catalog, lambda service: _pages(context, service, catalog.clock.now()))
     with polling(context, query, request) as (services, now, headers):
-        first, *others = _pages(context, services, now) or [b","]
+        first, *others = [p for each in services for p in _pages(context, each, now)] or [b","]
     return responses.json_parts([b"[", first[1:], *others, b"]\n"], headers)
 
 
-def _pages(context: Context, services: list[Service], now: float) -> list[bytes]:
+def _pages(context: Context, service: Service, now: float) -> list[bytes]:
     """Each group has a comma before it."""
-    pages = []
-    for service in services:
-        routes, stale = context.router.published(service.whole), not service.freshness.is_fresh(now)
-        pages += routes.cache.get(_service_pages, routes, service.name, stale)
-    return pages
+    routes, stale = context.router.published(service.whole), not service.freshness.is_fresh(now)
+    return routes.cache.get(_service_pages, routes, service.name, stale)
 
 
 def _service_pages(routes: Routes, service: str, stale: bool) -> list[bytes]:

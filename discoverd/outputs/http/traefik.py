@@ -9,17 +9,16 @@ from discoverd.catalog.service import Service
 from discoverd.errors import Unavailable
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
-from discoverd.outputs.http.listing import polling
+from discoverd.outputs.http.listing import polling, warm
 from discoverd.outputs.http.query import Query
 from discoverd.routing.routes import Endpoint, Routes
-from discoverd.util import turns
 from discoverd.util.pieces import with_commas
 from discoverd.v1.replies import TraefikServer
 
 
 async def traefik(context: Context, query: Query, request: web.BaseRequest) -> web.StreamResponse:
     await context.router.settle(*(each.whole for each in context.catalog.services.values()))
-    await turns.warm(lambda: [_describe(context, each) for each in context.catalog.listable()])
+    await warm(context.catalog, lambda service: _describe(context, service))
     with polling(context, query, request) as listing:
         parts = [part for service in listing.services for part in _describe(context, service)]
     # A `TraefikConfig`. Traefik refuses an empty object of services.
