@@ -118,8 +118,8 @@ class View:
         if digest != self.digest:
             self.digest, self.changed_at = digest, version
             self.changes.note(version)
+            self.generation += 1
         self.revision = revision
-        self.generation += 1
         self.cache.clear()
 
     def touch(self, now: float) -> None:

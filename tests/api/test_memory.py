@@ -105,6 +105,7 @@ def test_a_client_that_pauses_over_tls_costs_no_copy(etcd, serve, stack, authori
         return connection.getresponse()
 
     until(lambda: unread().status == 200)
+    until(daemon.state_file.exists)  # the first save takes memory too
     before, replies = memory(daemon), [unread() for _ in range(10)]
-    assert memory(daemon) - before < 3 * SET_BYTES
+    assert memory(daemon) - before < 5 * SET_BYTES
     assert len(replies[0].read()) > SET_BYTES

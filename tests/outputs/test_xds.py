@@ -50,6 +50,18 @@ def test_a_nack_shows_and_is_answered_only_by_something_new(etcd, serve):
     assert daemon.metric("discoverd_xds_nacks_total") == 1
 
 
+def test_removing_a_refused_service_lets_the_others_through(serve):
+    ads = Ads(daemon := serve(WEB + API))
+    ads.ask(CDS)
+    ads.answer(ads.next())
+    ads.ask(EDS, "web", "api")
+    ads.answer(ads.next(), "api is bad")
+    settles(lambda: daemon.status()["xds"]["refusing"], 1)
+    daemon.reload(WEB)
+    assert len(ads.next().resources) == 1
+    assert assignments(ads.next()) == {"web": []}
+
+
 def test_endpoints_are_sent_again_for_new_clusters_alone(serve):
     ads = Ads(serve(WEB + API))
     ads.ask(EDS, "web", "api")

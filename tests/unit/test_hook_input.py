@@ -1,9 +1,11 @@
 """A hook's ledger on disk, and what its commands are told."""
 
 import asyncio
+import errno
 import json
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
 from msgspec import to_builtins
 from msgspec.structs import replace
@@ -57,6 +59,16 @@ async def test_a_ledger_of_format_1_is_carried_over(tmp_path):
     await file.save(await file.load())
     assert (tmp_path / "hook").read_bytes().startswith(b"discoverd-state 2 ")
     assert await file.load() == old
+
+
+async def test_a_ledger_of_format_1_adopts_its_command_and_outlives_a_full_disk(tmp_path):
+    shutil.copy(ROOT / "tests/data/state-1/hook", tmp_path)
+    old = await (file := LedgerFile(store := Store(tmp_path), "hook")).load()
+    with mock.patch("os.fsync", side_effect=OSError(errno.ENOSPC, "full")):
+        await file.adopt(replace(old), "hash")
+    assert await LedgerFile(store, "hook").load() == old
+    await file.adopt(replace(old), "hash")
+    assert await LedgerFile(store, "hook").load() == replace(old, command="hash")
 
 
 async def test_the_sample_of_format_2_opens():

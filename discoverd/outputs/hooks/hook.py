@@ -95,8 +95,7 @@ class Hook:
             subscription.follow(self._reading.views([]))
             self._ledger = await self.file.load()
             if self._ledger.applied is not None and self._ledger.command is None:
-                self._ledger.command = self._command
-                await self._save()
+                await self.file.adopt(self._ledger, self._command)
             await self._commands.await_orphan()
             while delivery := await self._next(subscription):
                 self._retry.clear()

@@ -89,12 +89,20 @@ class LedgerFile:
             self._saved.applied = shared
         ledger.applied = shared
 
+    async def adopt(self, ledger: Ledger, command: str) -> None:
+        """Take this for the command of a ledger that names none. If that fails, the old is good."""
+        ledger.command = command
+        await self._write(ledger)
+
     async def save(self, ledger: Ledger) -> None:
+        await self._write(ledger)
+        if not self._journal.is_current:  # an older one would pass for what the command was told
+            await self._store.void(self.name)
+
+    async def _write(self, ledger: Ledger) -> None:
         before, self._saved = self._saved, copy(ledger)
         if not await self._journal.append(_entries(before, self._saved)):
             await self._journal.rewrite(_entries(Ledger(), self._saved))
-        if not self._journal.is_current:  # an older one would pass for what the command was told
-            await self._store.void(self.name)
 
 
 def _entries(old: Ledger, new: Ledger) -> Iterator[_Progress | _Rows]:

@@ -75,16 +75,19 @@ class Stream:
                 self._subscription.wake()
 
     async def _write(self) -> None:
+        has_sent = True  # since it last followed, so that a run of new services holds up no change
         while delivery := await self._subscription.next():
             if delivery.services_changed:
                 concerned = (CDS, LDS) if self._follows_every_name() else self._types
                 self._recheck.update(url for url in concerned if self._types[url].requested)
             if EDS in self._recheck:
-                self._recheck.remove(EDS)
-                await self._follow_assignments()
                 self._subscription.wake()
-                await turns.pause()
-                continue
+                if has_sent:
+                    self._recheck.remove(EDS)
+                    await self._follow_assignments()
+                    has_sent = False
+                    continue
+            has_sent = True
             self._owed.update(delivery.views)
             await self._send_all(CDS, resources.cluster)
             await self._send_all(LDS, resources.listener)
@@ -115,6 +118,7 @@ class Stream:
         for (name, _, _), view in zip(selected, subscription.views, strict=True):
             self._names.setdefault(view, []).append(name)
         self._resumed = self._resumed or self._context.consumers.reconnected(subscription)
+        await turns.pause()
 
     def _missing(self, state: TypeState, patterns: list[Pattern]) -> set[str]:
         """The services that the client names and we lack, which these patterns may have."""
@@ -143,7 +147,7 @@ class Stream:
         if state.sent.keys() == set(selected) and state.answered == state.names:
             return
         # Envoy leaves a new cluster warming for 15 s, unless its assignment is sent again.
-        new = set(selected) - (state.sent.keys() if state.nack is None else set())
+        new = set(selected) - (set() if self.is_refusing else state.sent.keys())
         state.sent.clear()
         await self._call.write(state.respond({name: build(name) for name in selected}))
         if url == CDS:
