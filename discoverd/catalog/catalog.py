@@ -7,6 +7,7 @@ from copy import copy
 from msgspec.structs import replace
 
 from discoverd.catalog.counter import VersionCounter
+from discoverd.catalog.departures import forget_oldest
 from discoverd.catalog.freshness import Source
 from discoverd.catalog.hints import Hints
 from discoverd.catalog.lost_leases import Claims
@@ -273,6 +274,8 @@ class Catalog:
             self.views.forget_unread(self.services.values(), now)
             yield
             self.roster.forget_idle()
+            departures = [each.departures for each in self.services.values()]
+            yield from forget_oldest(departures, self.versions.last)
             yield from self.roster.claim_all()
             self._tell_of_patterns()
 

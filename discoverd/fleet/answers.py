@@ -87,7 +87,7 @@ class Answers:
     def _undrained(
         self, service: Service, address: str, key: str | None, newcomer: bool
     ) -> str | None:
-        if newcomer and service.freshness.known and not _has_served(service, address):
+        if newcomer and service.freshness.known and not _may_have_served(service, address):
             return None
         receipt = self._receipts.receipt(service, address, key, expected=True)
         names = f": {_listed(receipt.laggards)}" if receipt.laggards else ""
@@ -115,9 +115,9 @@ class Answers:
         return None
 
 
-def _has_served(service: Service, address: str) -> bool:
+def _may_have_served(service: Service, address: str) -> bool:
     ready = (each.state == "ready" for each in service.table.members.at(address))
-    return bool(service.departures.get(address)) or any(ready)
+    return service.departures.has_forgotten or bool(service.departures.get(address)) or any(ready)
 
 
 def _listed(names: list[str]) -> str:
