@@ -1,4 +1,4 @@
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.15-slim-bookworm
 
 # hadolint ignore=DL3006
 FROM ${BASE} AS build

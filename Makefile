@@ -1,6 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin
 PIP := .venv/bin/pip install --quiet --constraint constraints.txt
+PROTOC := protoc-27.0.0
 OPENAPI := discoverd/outputs/http/static/openapi.json
 # Most tests wait on timers and other programs, so more workers than cores pays.
 PYTEST := .venv/bin/pytest -n 8 --dist worksteal
@@ -29,15 +30,14 @@ lint: .venv/.dev generated-check
 	.venv/bin/lint-imports
 
 # Generated code loads on no protobuf older than its compiler's, so this is the floor's compiler.
-proto: .venv/.dev
-	$(PYTHON) -m venv .venv/protoc
-	.venv/protoc/bin/pip install --quiet grpcio-tools==1.66.2
-	.venv/protoc/bin/python -m grpc_tools.protoc -I . --python_out=. --pyi_out=. discoverd/v1/discovery.proto
+proto:
+	scripts/tools $(PROTOC)
+	$(PROTOC) -I . --python_out=. --pyi_out=. discoverd/v1/discovery.proto
 
 openapi: .venv/.dev
 	.venv/bin/python -m discoverd.outputs.http.openapi >$(OPENAPI)
 
-generated-check: proto
+generated-check: .venv/.dev proto
 	git diff --exit-code -- 'discoverd/v1/*_pb2*'
 	.venv/bin/python -m discoverd.outputs.http.openapi | diff $(OPENAPI) -
 

@@ -150,12 +150,11 @@ class _Daemon:
             notify("STOPPING=1")
             with suppress(TimeoutError):
                 saving = self._saver.save(ages=True), context.history.stop()
-                await tasks.within(LAST_SAVE, asyncio.gather(*saving))
+                await asyncio.wait_for(asyncio.gather(*saving), LAST_SAVE)
             with suppress(TimeoutError):
                 if self._member:
-                    await tasks.within(
-                        FAREWELL, self._member.presence.leave(context.consumers.window)
-                    )
+                    leaving = self._member.presence.leave(context.consumers.window)
+                    await asyncio.wait_for(leaving, FAREWELL)
         log.info("stopped")
 
     async def _configure(self, config: Config) -> None:

@@ -3,14 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
-from itertools import islice
 from operator import attrgetter
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
-
-K = TypeVar("K")
-T = TypeVar("T")
 
 # Records handled between two turns of the event loop: a few milliseconds of work.
 SLICE = 1000
@@ -20,16 +16,11 @@ FRESH_FOR = 9.5
 DEFAULT_WEIGHT = 100
 
 
-def slices(items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
+def slices[T](items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def chunks(items: Iterator[T]) -> Iterator[list[T]]:
-    while part := list(islice(items, SLICE)):
-        yield part
-
-
-def patch(table: dict[K, T], rows: Mapping[K, T | None]) -> None:
+def patch[K, T](table: dict[K, T], rows: Mapping[K, T | None]) -> None:
     for key, value in rows.items():
         if value is None:
             table.pop(key, None)
@@ -94,7 +85,7 @@ class KeyRange(NamedTuple):
         # `start` is UTF-8, so its last byte is never 0xff.
         return self.start + b"\0" if self.exact else self.start[:-1] + bytes([self.start[-1] + 1])
 
-    def covers(self, other: "KeyRange") -> bool:
+    def covers(self, other: KeyRange) -> bool:
         return self == other or (not self.exact and other.start.startswith(self.start))
 
 
@@ -130,7 +121,7 @@ class Batch(Struct):
         self.changes[key] = record
 
     @staticmethod
-    def gather(earlier: dict[KeyRange, "Batch"], batches: Iterable["Batch"]) -> None:
+    def gather(earlier: dict[KeyRange, Batch], batches: Iterable[Batch]) -> None:
         """Merge each batch into the earlier one of its range."""
         for batch in batches:
             if (merged := earlier.setdefault(batch.key_range, batch)) is not batch:

@@ -10,9 +10,9 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ["GRPC_VERBOSITY"] = "NONE"
 
 import pytest
-import trustme
 from hypothesis import HealthCheck, settings
 
+from tests.support import tls
 from tests.support.daemon import WEB, Daemon
 from tests.support.etcd import Cluster, Etcd
 from tests.support.proxy import Proxy
@@ -83,7 +83,7 @@ def authority(tmp_path):
     """Make a CA, and under it one certificate that serves for both ends."""
 
     def authority(name):
-        ca, folder = trustme.CA(), tmp_path / name
+        ca, folder = tls.plain_ca(), tmp_path / name
         folder.mkdir()
         leaf = ca.issue_cert("127.0.0.1", "localhost")
         ca.cert_pem.write_to_path(folder / "ca.pem")

@@ -194,7 +194,7 @@ class Catalog:
 
     def prove(self, proof: Proof) -> None:
         now, origins = self.clock.now(), self.roster.origins
-        alone = [s for each in proof.key_ranges for s in self.roster.by_range.get(each, ())]
+        alone = [*self.roster.by_range.get(each, ()) for each in proof.key_ranges]
         for pattern in self._patterns(proof.key_ranges):
             was_fresh = pattern.freshness.is_fresh(now)
             pattern.prove(proof)
@@ -284,8 +284,8 @@ class Catalog:
         return [pattern for pattern in patterns if pattern.root in key_ranges]
 
     def _reading(self, key_ranges: Collection[KeyRange]) -> list[Service]:
-        configured = [s for each in key_ranges for s in self.roster.by_range.get(each, ())]
-        return configured + [s for p in self._patterns(key_ranges) for s in p.services.values()]
+        configured = [*self.roster.by_range.get(each, ()) for each in key_ranges]
+        return configured + [*p.services.values() for p in self._patterns(key_ranges)]
 
     def _flip_followers(self, pattern: Pattern) -> None:
         for service in pattern.services.values():

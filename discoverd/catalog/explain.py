@@ -129,6 +129,6 @@ def _page_text(instances: list[Instance]) -> str | None:
     """None unless all are plainly ready, which gives them one reason."""
     if any(each.held or each.state != "ready" for each in instances):
         return None
-    labels = {label for each in instances for label in each.labels.items()}
+    labels = {*each.labels.items() for each in instances}
     lines = [*map("=".join, labels), *{each.version for each in instances}]
     return "\n".join([*lines, *[f"{each.key}\n{each.address}" for each in instances]]).lower()

@@ -72,7 +72,7 @@ class Freshness(Struct, frozen=True, kw_only=True):
     def stood_in(self, source: Literal[Source.SAVED, Source.FALLBACK]) -> Self:
         return replace(self, source=source)
 
-    def listed(self, snapshot: Snapshot, now: float, hold: float) -> "Freshness":
+    def listed(self, snapshot: Snapshot, now: float, hold: float) -> Freshness:
         return Freshness(
             source=Source.ETCD,
             proved_at=snapshot.asked_at,

@@ -14,7 +14,7 @@ class Hints:
     def unexplained(self) -> set[KeyRange]:
         """The ranges that are known to be empty, with nothing found near them so far."""
         parts: list[Service | Pattern] = [*self._roster.patterns.values()]
-        parts += [each for services in self._roster.by_range.values() for each in services]
+        parts += [*services for services in self._roster.by_range.values()]
         return {keys for each in parts if (keys := _empty_range(each))} - self._near.keys()
 
     def note(self, empty: KeyRange, near: KeyRange) -> None:

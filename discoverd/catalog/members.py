@@ -3,16 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from itertools import chain, count
-from typing import TypeVar, TypeVarTuple
 
 import msgspec
 from xxhash import xxh3_128_intdigest as hash_bytes
 
 from discoverd.model import Instance, slices
 from discoverd.util.cache import Cache
-
-T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 
 PAGE = 256  # a change encodes one page again: some tens of microseconds
 
@@ -50,14 +46,14 @@ class Paged:
         """In key order. None is empty."""
         raise NotImplementedError
 
-    def render(
+    def render[*Arguments, T](
         self, build: Callable[[list[Instance], *Arguments], T], *arguments: *Arguments
     ) -> list[T]:
         """Encode each page in key order. `build` is the cache key, so it must be long-lived."""
         return [page.cache.get(build, page.instances, *arguments) for page in self.pages()]
 
     def sorted(self) -> list[Instance]:
-        return list(chain.from_iterable([page.instances for page in self.pages()]))
+        return [*page.instances for page in self.pages()]
 
 
 class Members(Paged):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import TypeVar
 
 from discoverd.catalog.freshness import Freshness, Saved, Source
 from discoverd.catalog.service import Service
@@ -10,8 +9,6 @@ from discoverd.config.pattern import PatternConfig
 from discoverd.model import Batch, Changes, Lost, Proof, Record, Snapshot, patch, slices
 from discoverd.records.reader import Reader
 from discoverd.util.clock import Clock
-
-T = TypeVar("T")
 
 
 class Pattern:
@@ -39,7 +36,7 @@ class Pattern:
         segment = self._capitalised.get(self.config.segment_of(name) or "")
         return self.config.name_of(segment) if segment else name
 
-    def divide(self, items: Iterable[tuple[bytes, T]]) -> dict[str, dict[bytes, T]]:
+    def divide[T](self, items: Iterable[tuple[bytes, T]]) -> dict[str, dict[bytes, T]]:
         parts: dict[str, dict[bytes, T]] = {}
         for key, item in items:
             if segment := self.segment(key):

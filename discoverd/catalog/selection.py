@@ -24,7 +24,7 @@ class Shift(Struct, gc=False):
     size: int = 0
     keys: list[list[bytes]] = field(default_factory=list)
 
-    def add(self, other: "Shift") -> None:
+    def add(self, other: Shift) -> None:
         self.hashes += other.hashes
         self.count += other.count
         self.size += other.size
@@ -84,7 +84,7 @@ def shifts(filters: Collection[Filter], moves: Iterable[Move]) -> dict[Filter, S
     result = {each: Shift() for each in filters}
     for with_record in {each.record for each in filters}:
         alike = [each for each in filters if each.record == with_record]
-        terms = frozenset(label for each in alike for label in each.labels)
+        terms = frozenset([*each.labels for each in alike])
         groups = _grouped(moves, terms, with_record)
         for each in alike:
             check = each.checker()

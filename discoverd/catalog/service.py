@@ -43,7 +43,7 @@ class Cause(Enum):
 class Update(Struct):
     """What one step did."""
 
-    service: "Service"
+    service: Service
     cause: Cause
     # The views whose content or freshness differs, with the keys that do. None: any may.
     views: Mapping[View, AbstractSet[bytes] | None]
@@ -78,7 +78,7 @@ class Shared(NamedTuple):
     stopwatch: Stopwatch
     claims: Claims
     rulebook: Rulebook
-    alone: dict["Service", None]  # those that have a freshness of their own
+    alone: dict[Service, None]  # those that have a freshness of their own
 
 
 class Leader(Protocol):

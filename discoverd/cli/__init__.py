@@ -1,4 +1,4 @@
-"""The `discoverd` command. Each subcommand imports what it needs, so the small ones start fast."""
+"""The `discoverd` command. Its subcommands import lazily, so the small ones start fast."""
 
 from typing import Any
 

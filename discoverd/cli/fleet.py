@@ -5,9 +5,11 @@ import json
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
+lazy import asyncio
 
 import click
+lazy import msgspec
 
 from discoverd.cli import tables
 from discoverd.cli.options import (
@@ -22,12 +24,13 @@ from discoverd.cli.options import (
 )
 from discoverd.errors import Error, Invalid
 from discoverd.util.address import dialable
-
-if TYPE_CHECKING:
-    from discoverd.fleet.operator import Operator
-    from discoverd.fleet.tally import Round
-
-T = TypeVar("T")
+lazy from discoverd.config.load import Sources, warn_of_unread_variable
+lazy from discoverd.config.rules import Rule, Scope
+lazy from discoverd.config.service import parse_percent
+lazy from discoverd.fleet.asker import Asker
+lazy from discoverd.fleet.operator import Operator
+lazy from discoverd.fleet.tally import Round
+lazy from discoverd.util import logs
 
 reach = together(
     setting("--config", "A sidecar's config, for its [etcd] and [fleet].", type=FILE),
@@ -59,7 +62,6 @@ def fleet() -> None:
 @reach
 def status(as_json: bool, **options: Any) -> None:
     """Show the sidecars, how current each is, and the rules in force."""
-    import msgspec
 
     result, stored = _run(lambda operator: operator.status(), **options)
     sidecars = {
@@ -112,7 +114,6 @@ def canary(range_: str | None, percent: str | None, clear: bool, **options: Any)
     """Give the versions in RANGE this PERCENT of the traffic."""
     if (range_ is not None) if clear else (percent is None):
         raise Invalid("give either RANGE and PERCENT, or --clear")
-    from discoverd.config.service import parse_percent
 
     share = parse_percent(percent or "0")
     _order(
@@ -156,9 +157,6 @@ def _order(
     lasts: float | None = None,
     **options: Any,
 ) -> None:
-    import msgspec
-
-    from discoverd.config.rules import Rule, Scope
 
     draft = Rule(format=1, keys=Scope("?"), at=0, service=service, reason=reason, **fields)
     outcome = _run(lambda operator: operator.order(draft, not no_wait, lasts), **options)
@@ -171,7 +169,7 @@ def _order(
         )
 
 
-def _report(result: "Round | None", facts: dict[str, Any], lines: list[str], as_json: bool) -> None:
+def _report(result: Round | None, facts: dict[str, Any], lines: list[str], as_json: bool) -> None:
     if result:
         facts |= {"confirmed": list(result.answers), "laggards": result.laggards}
         facts |= {"ignored": result.ignored}
@@ -180,20 +178,14 @@ def _report(result: "Round | None", facts: dict[str, Any], lines: list[str], as_
     click.echo(json.dumps(facts) if as_json else "\n".join(map(tables.text, lines)))
 
 
-def _run(
-    work: Callable[["Operator"], Awaitable[T]],
+def _run[T](
+    work: Callable[[Operator], Awaitable[T]],
     config: Path | None,
     fleet: str | None,
     etcd: str | None,
     **options: Any,
 ) -> T:
     gc.disable()  # the imports make many objects and no garbage
-    import asyncio
-
-    from discoverd.config.load import Sources, warn_of_unread_variable
-    from discoverd.fleet.asker import Asker
-    from discoverd.fleet.operator import Operator
-    from discoverd.util import logs
 
     gc.freeze()
     gc.enable()

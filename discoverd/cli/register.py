@@ -1,6 +1,7 @@
 """The `register` command."""
 
 from typing import Any
+lazy import asyncio
 
 import click
 
@@ -12,6 +13,13 @@ from discoverd.cli.options import (
     setting,
     take_etcd_credentials,
 )
+lazy from discoverd.config.filters import parse_label
+lazy from discoverd.config.load import warn_of_unread_variable
+lazy from discoverd.config.schema import EtcdConfig
+lazy from discoverd.register import Registration
+lazy from discoverd.register.supervisor import supervise
+lazy from discoverd.util import logs
+lazy from discoverd.util.http_client import Api
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -53,15 +61,6 @@ def register(
 
     With `-- COMMAND`, run the service too, and pass on its exit code.
     """
-    import asyncio
-
-    from discoverd.config.filters import parse_label
-    from discoverd.config.load import warn_of_unread_variable
-    from discoverd.config.schema import EtcdConfig
-    from discoverd.register import Registration
-    from discoverd.register.supervisor import supervise
-    from discoverd.util import logs
-    from discoverd.util.http_client import Api
 
     if command and not (options["check"] or options["check_command"]):
         options["check"] = "tcp"

@@ -2,10 +2,17 @@
 
 import sys
 from typing import Any
+lazy import asyncio
 
 import click
 
 from discoverd.cli.options import etcd_credentials, setting, take_etcd_credentials
+lazy from discoverd.config.load import warn_of_unread_variable
+lazy from discoverd.config.schema import EtcdConfig
+lazy from discoverd.scan import report, run
+lazy from discoverd.scan.pages import Span
+lazy from discoverd.scan.plan import Plan
+lazy from discoverd.util import logs
 
 
 @click.command()
@@ -14,14 +21,6 @@ from discoverd.cli.options import etcd_credentials, setting, take_etcd_credentia
 @etcd_credentials
 def scan(etcd: str, prefix: str, **options: Any) -> None:
     """Print a config that serves the services which are registered in etcd."""
-    import asyncio
-
-    from discoverd.config.load import warn_of_unread_variable
-    from discoverd.config.schema import EtcdConfig
-    from discoverd.scan import report, run
-    from discoverd.scan.pages import Span
-    from discoverd.scan.plan import Plan
-    from discoverd.util import logs
 
     config = EtcdConfig(endpoints=[etcd], **take_etcd_credentials(options))
     logs.configure()

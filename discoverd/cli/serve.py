@@ -3,9 +3,10 @@
 import os
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+lazy import uvloop
 
 from discoverd.cli.options import (
     FILE,
@@ -16,10 +17,14 @@ from discoverd.cli.options import (
     together,
 )
 from discoverd.util import process
+lazy from discoverd import daemon
+lazy from discoverd.config.load import Sources, warn_of_unread_variable
+lazy from discoverd.config.schema import ListenConfig
+lazy from discoverd.demo import show
+lazy from discoverd.outputs.hooks.runner import check_surroundings
+lazy from discoverd.util import logs
 
-if TYPE_CHECKING:
-    from discoverd.config.load import Sources
-
+_MOSTLY_UNUSED = "aiohttp", "aiohttp.web", "aetcd", "structlog"  # 6 MB of them
 _http = setting("--http", "HTTP address, or unix:PATH. [default: 127.0.0.1:7380]", metavar="ADDR")
 _grpc = setting("--grpc", "gRPC and xDS address. [default: 127.0.0.1:7381]", metavar="ADDR")
 _sources = together(
@@ -41,8 +46,7 @@ _sources = together(
 )
 
 
-def _sources_of(flags: dict[str, Any]) -> "Sources":
-    from discoverd.config.load import Sources
+def _sources_of(flags: dict[str, Any]) -> Sources:
 
     refuse_misspelt_variables()
     credentials = take_etcd_credentials(flags)
@@ -63,12 +67,7 @@ def serve(log_level: str, **flags: Any) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     signal.signal(signal.SIGHUP, lambda *_: None)
 
-    process.import_aiohttp()
-
-    import uvloop
-
-    from discoverd import daemon
-    from discoverd.util import logs
+    process.import_lazily(*_MOSTLY_UNUSED)
 
     async def run() -> None:
         await daemon.serve(_sources_of(flags))
@@ -83,10 +82,7 @@ def serve(log_level: str, **flags: Any) -> None:
 @_sources
 def check(**flags: Any) -> None:
     """Validate a config and the files it names, without starting."""
-    from discoverd import daemon
-    from discoverd.config.load import warn_of_unread_variable
-    from discoverd.outputs.hooks.runner import check_surroundings
-    from discoverd.util import logs
+    process.import_lazily(*_MOSTLY_UNUSED)
 
     config = daemon.check(sources := _sources_of(flags))
     check_surroundings(config.hooks, sources.folder)
@@ -101,11 +97,9 @@ def check(**flags: Any) -> None:
 @_grpc
 def demo(http: str | None, grpc: str | None) -> None:
     """Run a private etcd, two sidecars, and sample services in a rollout."""
-    from discoverd.config.schema import ListenConfig
-    from discoverd.demo.show import run
 
     default = ListenConfig()
-    run(http or default.http, grpc or default.grpc)
+    show.run(http or default.http, grpc or default.grpc)
 
 
 COMMANDS = serve, check, demo

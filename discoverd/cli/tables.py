@@ -169,7 +169,8 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         shown = click.style(cell, fg=_COLOURS[cell]) if cell in _COLOURS else cell
         return shown + " " * (width - len(cell))
 
-    click.echo("\n".join("  ".join(map(pad, row, widths)).rstrip() for row in cells) + "\n")
+    lines = ["  ".join(map(pad, row, widths, strict=True)).rstrip() for row in cells]
+    click.echo("\n".join(lines) + "\n")
 
 
 def text(value: object) -> str:

@@ -1,7 +1,7 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator
 from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any, Self, Unpack
 
@@ -58,10 +58,10 @@ class AsyncClient:
             raise translate(error) from None
         raise Unavailable(CLOSED)
 
-    def watch(self, service: str, **filters: Unpack[Filters]) -> AsyncGenerator[AddressSet, None]:
+    def watch(self, service: str, **filters: Unpack[Filters]) -> AsyncGenerator[AddressSet]:
         return newest_async(self._watch(service, filters))
 
-    async def _watch(self, service: str, filters: Filters) -> AsyncGenerator[AddressSet, None]:
+    async def _watch(self, service: str, filters: Filters) -> AsyncGenerator[AddressSet]:
         assembler, backoff = Assembler(), reconnects()
         while not self._closed:
             try:
@@ -78,10 +78,10 @@ class AsyncClient:
     @asynccontextmanager
     async def view(
         self, service: str, *, timeout: float | None = 10, **filters: Unpack[Filters]
-    ) -> AsyncIterator[LocalView]:
+    ) -> AsyncGenerator[LocalView]:
         async with aclosing(self._watch(service, filters)) as sets:
             try:
-                view = LocalView(await tasks.within(timeout, anext(sets)))
+                view = LocalView(await asyncio.wait_for(anext(sets), timeout))
             except TimeoutError:
                 raise no_set(service, timeout) from None
             except StopAsyncIteration:
@@ -108,7 +108,7 @@ class AsyncClient:
         await self.close()
 
     @contextmanager
-    def _until_closed(self, call: Any) -> Iterator[Any]:
+    def _until_closed(self, call: Any) -> Generator[Any]:
         """Run a block that waits on a call. If the client is closed, the block just ends."""
         self._open.add(call)
         try:
@@ -128,5 +128,6 @@ async def _follow(sets: AsyncIterator[AddressSet], view: LocalView) -> None:
         async for current in sets:
             view.current = current
     except Exception as error:
+        view.mark_stale()  # before the handler, which may read it
         report = {"message": f"the view of {view.current.service!r} failed", "exception": error}
         asyncio.get_running_loop().call_exception_handler(report)

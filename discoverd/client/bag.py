@@ -1,14 +1,10 @@
 """A collection whose snapshots share all that has not changed between them."""
 
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
-
 PAGE = 256
-Pages = tuple[tuple[T, ...], ...]  # all but the last are full
+type Pages[T] = tuple[tuple[T, ...], ...]  # all but the last are full
 
 
-class Bag(Generic[T]):
+class Bag[T]:
     """Values by name, in no order. The last fills the gap that one leaves, so few ever move."""
 
     def __init__(self) -> None:

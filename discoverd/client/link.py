@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
 from discoverd.client import forks
@@ -24,7 +24,7 @@ class Link:
         forks.register(self)
 
     @contextmanager
-    def calls(self) -> Iterator[Calls]:
+    def calls(self) -> Generator[Calls]:
         """Start a call inside, and wait for it outside. A fork or `close` cancels it."""
         with self._lock:
             if self._closed:
@@ -49,7 +49,7 @@ class Link:
                 follower.stop()
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> Generator[None]:
         parent = os.getpid()
         for follower in self._followers:
             follower.stop()

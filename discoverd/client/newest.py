@@ -6,14 +6,11 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from queue import SimpleQueue
-from typing import TypeVar
 
 from discoverd.util import tasks
 
-T = TypeVar("T")
 
-
-def newest(items: Iterator[T]) -> Iterator[T]:
+def newest[T](items: Iterator[T]) -> Iterator[T]:
     """Its thread runs until `items` ends."""
     last, news, pid = deque[T](maxlen=1), SimpleQueue[None](), os.getpid()
 
@@ -37,7 +34,7 @@ def newest(items: Iterator[T]) -> Iterator[T]:
     return None
 
 
-async def newest_async(items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+async def newest_async[T](items: AsyncGenerator[T]) -> AsyncGenerator[T]:
     last, news = deque[T](maxlen=1), asyncio.Event()
 
     async def read() -> None:

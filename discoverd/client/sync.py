@@ -59,7 +59,7 @@ class Client:
                     raise translate(error) from None
             timeout -= time.monotonic() - started
 
-    def watch(self, service: str, **filters: Unpack[Filters]) -> Generator[AddressSet, None, None]:
+    def watch(self, service: str, **filters: Unpack[Filters]) -> Generator[AddressSet]:
         """Yield the set and each change, until the client is closed.
 
         A slow loop skips to the newest set. When the daemon goes away, yield the last set marked
@@ -97,7 +97,7 @@ class Client:
         assembler: Assembler,
         stop: Future[None],
         read_ahead: bool = False,
-    ) -> Generator[AddressSet, None, None]:
+    ) -> Generator[AddressSet]:
         call, backoff = None, reconnects()
         stop.add_done_callback(lambda _: call and call.cancel())
         while not stop.done():

@@ -1,18 +1,17 @@
 """The client's values."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from discoverd.client.bag import Pages
 from discoverd.client.rotation import ReadyAddresses, Rotation
 from discoverd.util.weights import Group, Shares, group_of
-
-T = TypeVar("T")
 
 DEFAULT_WEIGHT = 100
 
@@ -36,19 +35,6 @@ class Canary(NamedTuple):
     percent: float
 
 
-class _Lazy(Generic[T]):
-    """Like `cached_property`, which on Python 3.11 takes a lock that a fork can leave held."""
-
-    def __init__(self, build: Callable[[Any], T]) -> None:
-        self._build = build
-
-    def __get__(self, owner: object, _type: object) -> T:
-        if owner is None:
-            return self  # type: ignore[return-value]
-        value: T = vars(owner).setdefault(self._build.__name__, self._build(owner))
-        return value
-
-
 @dataclass(frozen=True)
 class AddressSet:
     service: str
@@ -61,7 +47,7 @@ class AddressSet:
     instances: tuple[Instance, ...]  # in key order
     canary: Canary | None = None
 
-    @_Lazy
+    @cached_property
     def addresses(self) -> tuple[str, ...]:
         """The ready ones, as plain `/addresses` has them."""
         members = [each for each in self.instances if each.state == "ready"]
@@ -73,7 +59,7 @@ class AddressSet:
         shares = Shares(Counter(ready.values()), self._percent)
         return tuple(ready if shares.lists_all else shares.plain(ready.items()))
 
-    @_Lazy
+    @cached_property
     def _rotation(self) -> Rotation:
         return ReadyAddresses(self.instances).rotation(self._percent)
 
@@ -94,7 +80,9 @@ def instances(unsorted: AddressSet) -> tuple[Instance, ...]:
 
 
 # Set in the class's body, it would be taken for the field's default.
-AddressSet.instances = _Lazy(instances)  # type: ignore[assignment]
+_instances = cached_property(instances)
+_instances.__set_name__(AddressSet, "instances")
+AddressSet.instances = _instances  # type: ignore[assignment]
 
 
 def marked_stale(current: AddressSet) -> AddressSet:

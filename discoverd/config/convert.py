@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import inspect
@@ -11,10 +11,8 @@ from msgspec import inspect
 from discoverd.errors import Invalid, quoted, suggest
 from discoverd.util import durations
 
-T = TypeVar("T")
 
-
-def convert(table: dict[str, Any], kind: type[T], folder: Path) -> T:
+def convert[T](table: dict[str, Any], kind: type[T], folder: Path) -> T:
     """Relative paths start at `folder`."""
     result: T = _read(table, inspect.type_info(kind), "", folder)
     return result

@@ -31,7 +31,7 @@ class Filter(NamedTuple):
         version: str | None = None,
         labels: Iterable[tuple[str, str]] = (),
         record: bool = False,
-    ) -> "Filter":
+    ) -> Filter:
         _version_check(min_version, version)
         pairs = tuple(sorted(set(labels)))
         if len(pairs) > MAX_LABELS:

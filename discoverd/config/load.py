@@ -88,7 +88,7 @@ class Sources:
         if self.min_version is not None and not (self.service or self.pattern):
             raise Invalid("--min-version applies to --service and --pattern, and there are none")
         given = set()
-        for text in (part for each in self.service for part in _COMMA.split(each.strip(" ,"))):
+        for text in (*_COMMA.split(each.strip(" ,")) for each in self.service):
             name, _, prefix = (part.strip() for part in text.partition("="))
             if not (name and prefix):
                 raise Invalid(f"--service {quoted(text)} must have the form NAME=PREFIX")
@@ -114,7 +114,7 @@ class Sources:
             patterns[name] = {"prefix": prefix, **floor}
 
     def _add_preference(self, table: dict[str, Any]) -> None:
-        texts = [part for each in self.prefer for part in _COMMA.split(each.strip(" ,"))]
+        texts = [*_COMMA.split(each.strip(" ,")) for each in self.prefer]
         try:
             labels = dict(Filter.of(labels=map(parse_label, texts)).labels)
         except Invalid as error:

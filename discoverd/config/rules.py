@@ -27,7 +27,7 @@ class Scope(Struct, frozen=True, order=True, omit_defaults=True, forbid_unknown_
     exact: bool = False
 
     @classmethod
-    def of(cls, keys: KeyRange) -> "Scope":
+    def of(cls, keys: KeyRange) -> Scope:
         """`svc/web/` and `svc/web` are one service to an operator."""
         text = keys.start.decode()
         return cls(text if keys.exact else re.sub(r"(?<=[^\W_])/\Z", "", text), keys.exact)
@@ -38,11 +38,11 @@ class Scope(Struct, frozen=True, order=True, omit_defaults=True, forbid_unknown_
             return key == start
         return not self.prefix[-1].isalnum() or bool(BOUNDARY.match(key, len(start)))
 
-    def covers(self, other: "Scope") -> bool:
+    def covers(self, other: Scope) -> bool:
         rest = "/0" if other.prefix[-1].isalnum() else "0"
         return self.holds((other.prefix + ("" if other.exact else rest)).encode())
 
-    def overlaps(self, other: "Scope") -> bool:
+    def overlaps(self, other: Scope) -> bool:
         pairs = (self, other), (other, self)
         return any(a.covers(b) or a.holds(b.prefix.encode()) for a, b in pairs)
 
@@ -78,7 +78,7 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     def canary(self) -> Canary:
         return Canary(version=self.version, percent=self.percent)
 
-    def made_for(self, keys: Scope, addresses: list[str]) -> list["Rule"]:
+    def made_for(self, keys: Scope, addresses: list[str]) -> list[Rule]:
         """The rules that a draft stands for, once its records have been looked up."""
         return [replace(self, keys=keys, address=each) for each in addresses or [self.address]]
 

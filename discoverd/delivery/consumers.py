@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from typing import NamedTuple
@@ -90,7 +90,7 @@ class Consumers:
         await turns.warm(lambda: [self._catalog.view(*each, waiting=True) for each in narrowed])
 
     @contextmanager
-    def counting_refusal(self, peer: object, agent: str) -> Iterator[None]:
+    def counting_refusal(self, peer: object, agent: str) -> Generator[None]:
         """For a stream. A client that a limit turns away goes on routing by its old sets."""
         try:
             yield

@@ -1,6 +1,6 @@
 """Says whether an address has drained, from what the consumers have acknowledged."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 
 from discoverd.catalog.service import Service
@@ -18,7 +18,7 @@ class Receipts:
         self._reloading = False
 
     @contextmanager
-    def withheld(self) -> Iterator[None]:
+    def withheld(self) -> Generator[None]:
         """For a reload, in which hooks are replaced and so some may be missing."""
         self._reloading = True
         try:

@@ -47,7 +47,7 @@ class Delivery(Struct, frozen=True):
 class Subscription:
     """A context manager: it counts as a consumer until it is closed."""
 
-    def __init__(self, fanout: "Fanout", catalog: Catalog, kind: Kind, name: str) -> None:
+    def __init__(self, fanout: Fanout, catalog: Catalog, kind: Kind, name: str) -> None:
         self.kind = kind
         self.name = name
         self.views: list[View] = []

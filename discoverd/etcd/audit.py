@@ -5,6 +5,7 @@ both match, no put was missed, and so no delete either. But that read makes etcd
 the range. So where etcd can be trusted to say that a silent watch has missed nothing, it is asked.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 from typing import Any
@@ -13,7 +14,6 @@ from discoverd.etcd.batcher import Batcher
 from discoverd.etcd.errors import EtcdError
 from discoverd.etcd.follower import Follower, Journal
 from discoverd.etcd.listing import hand_over, read_range
-from discoverd.util.tasks import within
 
 SILENCE = 1.0  # how long a watch may be silent while etcd is known to have more for it
 
@@ -86,7 +86,7 @@ async def _compare(follower: Follower, passed_on: Wait, read: Read) -> None:
         while follower.cursor < revision and (follower.cursor < newest or len(modified) != count):
             follower.heard.clear()
             try:
-                await within(patience, follower.heard.wait())
+                await asyncio.wait_for(follower.heard.wait(), patience)
             except TimeoutError:
                 raise Diverged("the watch did not deliver a change") from None
     then = _undone(journal, revision)

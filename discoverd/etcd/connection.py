@@ -5,7 +5,7 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 import structlog
@@ -18,7 +18,6 @@ from discoverd.etcd.link import Link
 from discoverd.model import KeyRange
 from discoverd.util import files, tasks
 
-T = TypeVar("T")
 Send = Callable[[Any], Awaitable[None]]  # cancelling it ends its stream
 
 TIMEOUT = 60.0  # slow is not dead: the probe and the keepalive notice a dead member much sooner
@@ -197,7 +196,7 @@ class Connection:
         """Note a revision that etcd has shown. No later read may be answered from before it."""
         self._revision = max(self._revision, revision)
 
-    async def persist(self, read: Callable[[int], Awaitable[T]], usual: float = 0) -> T:
+    async def persist[T](self, read: Callable[[int], Awaitable[T]], usual: float = 0) -> T:
         """Read, and again whenever the answer is late. `usual` is the time that it last took.
 
         etcd's grpc-proxy hands requests to its members in turn, a frozen one included.
@@ -206,14 +205,14 @@ class Connection:
 
     def watching(
         self, opened: Callable[[Send], None] = lambda _: None, **create: Any
-    ) -> aclosing[AsyncGenerator[Any, None]]:
+    ) -> aclosing[AsyncGenerator[Any]]:
         """The replies of a new watch."""
         request = rpc.WatchRequest(create_request=create)
         return aclosing(self._stream(self._watch.Watch, request, opened))
 
     async def _stream(
         self, method: Any, request: Any, opened: Callable[[Send], None] = lambda _: None
-    ) -> AsyncGenerator[Any, None]:
+    ) -> AsyncGenerator[Any]:
         """Send one request and yield the replies. The end of the stream is an error too."""
         call = method(metadata=self._metadata)
 
@@ -234,7 +233,7 @@ class Connection:
             call.cancel()
         raise EtcdError("etcd ended the stream")
 
-    async def _logged_in(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _logged_in[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         """After an auth error, log in and try once more."""
         with suppress(AuthError):
             return await attempt()

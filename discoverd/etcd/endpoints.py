@@ -126,9 +126,7 @@ class Endpoints:
     async def learn(self, connection: Connection) -> None:
         reply = await connection.ask(connection.cluster.MemberList, rpc.MemberListRequest())
         self._learnt = []
-        for url in (
-            u for member in reply.members if not member.isLearner for u in member.clientURLs
-        ):
+        for url in (*member.clientURLs for member in reply.members if not member.isLearner):
             with suppress(Invalid):  # a Unix socket, or plain HTTP where TLS is configured
                 self._learnt.append(self._config.url(url))
 

@@ -1,7 +1,7 @@
 """Lists one range, then watches it from the listed revision."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -83,7 +83,7 @@ class Follower:
         self.proved_at = max(self.proved_at, asked_at)
 
     @contextmanager
-    def journal(self) -> Iterator[Journal]:
+    def journal(self) -> Generator[Journal]:
         """Note the events of this block, so that the content before each can be worked out."""
         journal: Journal = []
         self._journals[id(journal)] = journal

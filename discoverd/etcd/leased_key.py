@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from time import monotonic
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import grpc
 import structlog
@@ -21,8 +21,6 @@ from discoverd.etcd.endpoints import Endpoints, Pace
 from discoverd.etcd.errors import Denied, EtcdError, LeaseLost, NoSpace, from_text
 from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
-
-T = TypeVar("T")
 
 TIMEOUT = 3.0  # for a write, beyond the usual latency
 MAX_BEAT = 2.0  # whatever the TTL, a wiped etcd is noticed this soon
@@ -92,16 +90,16 @@ class LeasedKey:
         """Another lease, which nobody renews."""
         return await self.borrow(lambda each: each.grant(ttl, _limit(each)))
 
-    async def borrow(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def borrow[T](self, work: Callable[[Connection], Awaitable[T]]) -> T:
         """Work on the connection that `keep` has, and again until etcd has said yes or no."""
         backoff = Backoff(0.02, 0.5)
         while True:
             if connection := self._connection:
                 try:
                     return await tasks.apart(work(connection))
-                except (Denied, LeaseLost, NoSpace):
+                except Denied, LeaseLost, NoSpace:
                     raise
-                except (Error, grpc.aio.BaseError):  # gRPC's own is for a closed channel
+                except Error, grpc.aio.BaseError:  # gRPC's own is for a closed channel
                     pass
             await asyncio.sleep(backoff.next())
 

@@ -108,7 +108,7 @@ class Prover:
         unchanged = [each for each in self._followers if each.proved_revision == revision]
         for follower in unchanged:
             follower.prove(revision, asked_at)
-        self._emit(Proof([part for each in unchanged for part in each.inner], revision, asked_at))
+        self._emit(Proof([*each.inner for each in unchanged], revision, asked_at))
         if revision > self._revision or self._is_slow:
             self._revision = max(self._revision, revision)
             self._moved.set()

@@ -41,7 +41,7 @@ class Answers:
             if {instance.address, *recorded}.intersection(ask.addresses):
                 found.update(recorded if ask.every_scheme else recorded[:1])
         keys, addresses = Scope.of(service.config.key_range), sorted(found)
-        rules = [rule for draft in ask.rules for rule in draft.made_for(keys, addresses)]
+        rules = [*draft.made_for(keys, addresses) for draft in ask.rules]
         answer = self.preview(keys, rules) if rules else Answer()
         return replace(answer, keys=keys, knows=True, addresses=addresses)
 

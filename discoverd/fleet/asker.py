@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -22,8 +22,6 @@ from discoverd.fleet.tally import Round, answers_to, tally
 from discoverd.model import KeyRange
 from discoverd.util import tasks
 from discoverd.util.backoff import Backoff
-
-T = TypeVar("T")
 
 CONNECT = 10.0
 READ_GAP, MAX_PAUSE = 10, 5.0  # reading a large roster takes a tenth of the time at most
@@ -48,7 +46,7 @@ class Asker:
     async def __aexit__(self, *_: object) -> None:
         await self._supervisor.aclose()
         with suppress(TimeoutError):
-            await tasks.within(2, self.key.remove())
+            await asyncio.wait_for(self.key.remove(), 2)
 
     async def ask(
         self, ask: Ask, timeout: float, enough: Callable[[Round], bool] = lambda _: False
@@ -62,7 +60,7 @@ class Asker:
         deadline, backoff = time.monotonic() + timeout, Backoff(0.1, 0.5)
         try:
             written = tasks.race(self.key.written.wait(), self._supervisor.failure())
-            await tasks.within(CONNECT, written)
+            await asyncio.wait_for(written, CONNECT)
         except TimeoutError:
             raise Unavailable(f"cannot ask the fleet: {self.key.error}") from None
         latest = await self._read(CONNECT)
@@ -79,9 +77,9 @@ class Asker:
     async def transact(self, timeout: float = CONNECT, **request: Any) -> Any:
         return await self.in_time(self.key.transact(**request), timeout)
 
-    async def in_time(self, call: Awaitable[T], timeout: float = CONNECT) -> T:
+    async def in_time[T](self, call: Awaitable[T], timeout: float = CONNECT) -> T:
         try:
-            return await tasks.within(timeout, call)
+            return await asyncio.wait_for(call, timeout)
         except TimeoutError:
             raise Unavailable(f"cannot reach etcd: {self.key.error}") from None
 

@@ -13,7 +13,6 @@ from discoverd.fleet.orders import Orders
 from discoverd.ingest.writer import Writer
 from discoverd.model import Batch, KeyRange, Lost, Proof, Record, Snapshot
 from discoverd.util.clock import Clock
-from discoverd.util.tasks import within
 
 
 class Gate:
@@ -47,7 +46,7 @@ class Gate:
     async def in_reach(self) -> None:
         """Wait while the mirror dials etcd in vain, so that a sidecar does not dial it twice."""
         with suppress(TimeoutError):
-            await within(TTL, self._in_reach.wait())
+            await asyncio.wait_for(self._in_reach.wait(), TTL)
 
     async def apply_rules(self) -> None:
         changes, confirmed_at = self._changes, self._confirmed_at

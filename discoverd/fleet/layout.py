@@ -11,7 +11,7 @@ Sidecars watch `orders/` alone, so one that sees a question has seen every earli
 
 import re
 from collections.abc import Mapping
-from typing import Literal, TypeVar
+from typing import Literal
 from urllib.parse import quote
 
 import msgspec
@@ -20,8 +20,6 @@ from msgspec import Struct
 from discoverd.config.rules import Rule, Scope
 from discoverd.errors import Invalid
 from discoverd.model import KeyRange
-
-T = TypeVar("T")
 
 MAX_RULES, MAX_RULE_BYTES = 1000, 4096
 MAX_ASKS = 1000  # answered at one time; the others wait their turn
@@ -113,7 +111,7 @@ class Answer(Struct, kw_only=True, omit_defaults=True):
     knows: bool = False  # the service, or in a drain the address
 
 
-def decode(value: bytes, kind: type[T]) -> T:
+def decode[T](value: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(value.removeprefix(b"\xef\xbb\xbf"), type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -100,7 +100,7 @@ class Member:
     async def _save(self, name: str, value: object) -> None:
         self._last_saved[name] = value
         with suppress(TimeoutError):  # a hung disk holds up receipts, but no rule
-            await tasks.within(1, self._store.save(name, value))
+            await asyncio.wait_for(self._store.save(name, value), 1)
 
     async def _keep_saved(self) -> None:
         while True:

@@ -122,7 +122,7 @@ class Operator:
     ) -> tuple[Scope, list[str]]:
         """From a lookup: the service's keys, and its records' addresses for the published one."""
         answers = [each for each in result.answers.values() if each.keys]
-        recorded = sorted({found for each in answers for found in each.addresses})
+        recorded = sorted({*each.addresses for each in answers})
         if self._keys:
             return self._keys, recorded
         scopes = {each.keys for each in answers if each.keys and (each.knows or self._force)}
@@ -193,7 +193,7 @@ class Operator:
         for name, answer in preview.answers.items():
             if answer.objection and not self._force:
                 raise Error(f"on sidecar {name}, {answer.objection}; --force goes on")
-        return list(dict.fromkeys(note for each in preview.answers.values() for note in each.notes))
+        return list(dict.fromkeys([*each.notes for each in preview.answers.values()]))
 
     async def _quick(self, ask: Ask) -> Round:
         soon = time.monotonic() + QUICK

@@ -14,7 +14,6 @@ from discoverd.etcd.leased_key import LeasedKey
 from discoverd.fleet import roster
 from discoverd.fleet.layout import MAX_ASKS, Ask, Layout, decode, under
 from discoverd.fleet.tally import answers_to, tally
-from discoverd.util import tasks
 from discoverd.util.clock import Clock
 from discoverd.v1.incidents import Fleet, FleetDrain, Sidecar
 
@@ -81,5 +80,5 @@ class Overview:
                     yield self._layout.answers_to(kv.key), ask
 
     async def _ranges(self, *reads: object) -> list[Sequence[Any]]:
-        reply = await tasks.within(TIMEOUT, self._key.transact(success=reads))
+        reply = await asyncio.wait_for(self._key.transact(success=reads), TIMEOUT)
         return [each.response_range.kvs for each in reply.responses]

@@ -129,7 +129,7 @@ class Presence:
             success=[*reads, under(self._layout.alive, count_only=True)]
         )
         *listed, running = (each.response_range for each in reply.responses)
-        sidecars = roster.read(self._layout, (kv for each in listed for kv in each.kvs))
+        sidecars = roster.read(self._layout, (*each.kvs for each in listed))
         unix, own = self._clock.unix(), sidecars.get(self._name, roster.Sidecar(self._name))
         self.first_joined = self.first_joined or own.created
         if len(own.runs) > 1 and not self.twins:

@@ -1,7 +1,7 @@
 """Publishes the first change at once, and gathers later ones only under churn."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 
 from discoverd.model import Batch, Changes, KeyRange
@@ -61,7 +61,7 @@ class Pacer:
         asyncio.get_running_loop().call_soon(lambda: self._hold_until(2 * self._time() - started))
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> Generator[None]:
         self._paused = True
         try:
             yield

@@ -1,7 +1,7 @@
 """What the services on the gRPC port share: status codes for our errors, and who is calling."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -28,7 +28,7 @@ async def abort(call: Call, error: Error) -> NoReturn:
 
 
 @asynccontextmanager
-async def streaming(call: Call, consumers: Consumers) -> AsyncIterator[None]:
+async def streaming(call: Call, consumers: Consumers) -> AsyncGenerator[None]:
     try:
         with consumers.counting_refusal(*caller(call)):
             yield

@@ -6,7 +6,7 @@ import hmac
 import os
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
@@ -17,7 +17,7 @@ from discoverd.util import files
 
 
 @contextmanager
-def binding(what: str, where: str) -> Iterator[None]:
+def binding(what: str, where: str) -> Generator[None]:
     """Word a failure to listen. Libraries would take over a live Unix socket; refuse that too."""
     try:
         if where.startswith("unix:"):

@@ -5,15 +5,13 @@ from codecs import BOM_UTF8
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
 from discoverd.errors import Invalid, quoted
 from discoverd.model import Kind, Skip
-
-S = TypeVar("S", bound=msgspec.Struct)
 
 MAX_BYTES = 256 << 10  # go-micro's records, the largest known, reach tens of kilobytes
 MAX_DEPTH = 200  # go-micro's method schemas, the deepest known, stay under 20
@@ -44,7 +42,7 @@ def load(value: bytes) -> Document:
     return fields(_json(value.removeprefix(BOM_UTF8)), "the record")
 
 
-def loader(shape: type[S]) -> Callable[[bytes], S]:
+def loader[S: msgspec.Struct](shape: type[S]) -> Callable[[bytes], S]:
     """Like `load`, into a struct. A record that spells its fields alike is read much sooner."""
     decode_exact = msgspec.json.Decoder(shape, float_hook=str).decode
 

@@ -37,5 +37,5 @@ class Enforcer:
 
     def disabling(self, record: Record) -> Rule | None:
         addresses = self._recorded(record) if self._disabled else ()
-        rules = (rule for each in addresses for rule in self._disabled.get(each, ()))
+        rules = (*self._disabled.get(each, ()) for each in addresses)
         return next((rule for rule in rules if rule.keys.holds(record.key)), None)

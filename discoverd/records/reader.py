@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
+from sys import intern
 
 from discoverd.config.filters import NO_FILTER
 from discoverd.config.rules import BOUNDARY, Rule
@@ -18,8 +18,6 @@ from discoverd.records.recognise import likeliest
 from discoverd.util import address
 from discoverd.util.versions import MAX_LENGTH
 
-# Few versions are in use at a time. `sys.intern` would keep them for ever on Python 3.12.
-_shared = lru_cache(maxsize=1024)(str)
 _NEXT_WORD = re.compile(rb"[^/]*?(?=/|-[0-9]+\Z|\Z)")
 _LAST_SRV_PRIORITY = 65535
 
@@ -82,7 +80,7 @@ class Reader:
             key,
             found,
             id_,
-            _shared(version),
+            intern(version),
             "draining" if draining or not weight else "ready",
             labels,
             record.held,

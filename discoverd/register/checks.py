@@ -14,9 +14,11 @@ from subprocess import DEVNULL
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+lazy import aiohttp  # a tenth of a second that the other checks need not spend
+lazy from yarl import URL
 
 from discoverd.errors import Error, Invalid, quoted
-from discoverd.util import address, process
+from discoverd.util import address, process, tls
 from discoverd.util.tasks import in_thread
 from discoverd.util.tcp import dial
 
@@ -57,17 +59,17 @@ def cause(error: Exception) -> str:
 
 
 def _fetching(url: str) -> Check:
-    import aiohttp  # a tenth of a second that the other checks need not spend
-    from yarl import URL
 
     try:
         address.dialable(URL(url).host_port_subcomponent or "", 80)
     except ValueError:
         raise Invalid(f"the check {quoted(url)} is not a valid URL") from None
 
+    trust = tls.client_context() if URL(url).scheme == "https" else True
+
     async def fetch() -> None:
         # A new connection each time, as a new client would need.
-        async with aiohttp.request("GET", url, allow_redirects=False) as response:
+        async with aiohttp.request("GET", url, allow_redirects=False, ssl=trust) as response:
             if not 200 <= response.status < 300:
                 raise Failed(f"HTTP {response.status}")
 

@@ -11,7 +11,7 @@ import psutil
 import structlog
 
 from discoverd.errors import Error
-from discoverd.util import address, process, tasks
+from discoverd.util import address, process
 from discoverd.util.tcp import dial, listen
 
 STOP_GRACE = 10.0  # between SIGTERM and SIGKILL
@@ -71,7 +71,7 @@ class Child:
         """A shell ends at SIGTERM while its server is still finishing, so wait for them all."""
         self._signal_all(signal.SIGTERM)
         try:
-            await tasks.within(STOP_GRACE, self._all_ended())
+            await asyncio.wait_for(self._all_ended(), STOP_GRACE)
         except TimeoutError:
             log.warning(
                 "killing the service", reason=f"it still ran {STOP_GRACE:g} s after SIGTERM"

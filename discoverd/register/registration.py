@@ -125,7 +125,7 @@ class Registration:
             return True
         try:
             try:
-                await tasks.within(self._ttl, self._key.written.wait())
+                await asyncio.wait_for(self._key.written.wait(), self._ttl)
             except TimeoutError:
                 raise Unavailable(f"cannot mark the record: {self._key.error}") from None
             log.info("draining", key=self.key)
@@ -191,7 +191,7 @@ class Registration:
 
     async def __aenter__(self) -> Self:
         try:
-            await tasks.within(self._timeout, self.start())
+            await asyncio.wait_for(self.start(), self._timeout)
         except BaseException as error:
             await self.stop()
             if isinstance(error, TimeoutError):

@@ -46,7 +46,7 @@ class Router:
         hosts: list[str] = []
         async for part in turns.in_parts(views):
             await turns.warm(partial(_hosts_of_each, part))
-            hosts += [host for view in part for host in self._use(view)]
+            hosts += [*self._use(view) for view in part]
         if hosts:
             await self._resolver.settle(hosts)
 
@@ -70,7 +70,7 @@ class Router:
         """Refresh each name for as long as a record holds it."""
         while True:
             await asyncio.sleep(REFRESH)
-            views = {view for users in self._users.values() for view in users}
+            views = {*users for users in self._users.values()}
             self._users = {}
             used = {view for view in views if self._use(view)}
             self._generations = {v: n for v, n in self._generations.items() if v in used}
@@ -91,7 +91,7 @@ class Router:
     def _resolve(self, view: View, _generation: int) -> Routes:
         self._use(view)
         pages = [
-            page.but([found for each in page.endpoints for found in self._at_ips(each)])
+            page.but([*self._at_ips(each) for each in page.endpoints])
             if page.cache.get(_page_hosts, page)
             else page
             for page in view.members.render(Page.of)
@@ -125,7 +125,7 @@ def _hosts_of_each(views: Iterable[View]) -> list[set[str]]:
 
 def _hosts(view: View) -> set[str]:
     pages = view.members.render(Page.of)
-    return {host for page in pages for host in page.cache.get(_page_hosts, page)}
+    return {*page.cache.get(_page_hosts, page) for page in pages}
 
 
 def _page_hosts(page: Page) -> set[str]:

@@ -7,17 +7,13 @@ after a change an output encodes one page again.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
-from itertools import chain, islice
-from typing import TypeVar, TypeVarTuple
+from itertools import islice
 
 from msgspec import Struct
 
 from discoverd.model import Instance
 from discoverd.util.cache import Cache, Stopwatch
 from discoverd.util.weights import Group, Shares, Weights, group_of
-
-T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 
 
 class Endpoint(Struct, frozen=True, gc=False):
@@ -48,7 +44,7 @@ class Page:
         self._counts: Counter[Group] | None = None
 
     @classmethod
-    def of(cls, instances: Iterable[Instance]) -> "Page":
+    def of(cls, instances: Iterable[Instance]) -> Page:
         return cls([Endpoint(each.address, each) for each in instances])
 
     @property
@@ -58,7 +54,7 @@ class Page:
             self._counts = Counter(map(group_of, [each.instance for each in self.ready.values()]))
         return self._counts
 
-    def but(self, endpoints: list[Endpoint]) -> "Page":
+    def but(self, endpoints: list[Endpoint]) -> Page:
         """A page of other endpoints. For the same ones it is the same page, encodings and all."""
         if endpoints == self.endpoints:
             return self
@@ -130,7 +126,7 @@ class Routes:
 
     def ready(self) -> list[Endpoint]:
         """In key order."""
-        return [each for page in self._pages for each in page.ready.values()]
+        return [*page.ready.values() for page in self._pages]
 
     @cached_property
     def shares(self) -> Shares:
@@ -155,9 +151,9 @@ class Routes:
 
     def plain(self) -> list[str]:
         """The addresses for a list that has no weights."""
-        return list(chain.from_iterable(self.render_plain(list)))
+        return [*page for page in self.render_plain(list)]
 
-    def render_plain(self, encode: Callable[[list[str]], T]) -> list[T]:
+    def render_plain[T](self, encode: Callable[[list[str]], T]) -> list[T]:
         """Like `render`, for those addresses. The canary's first ones take the room that it has."""
         shares, build, pages = self.shares, _plain(encode), list[T]()
         room = shares.room(shares.others) if shares.divided else self.ready_count
@@ -175,7 +171,7 @@ class Routes:
             counts.update(page)
         return counts
 
-    def render_weighted(
+    def render_weighted[*Arguments, T](
         self,
         encode: Callable[[list[tuple[Endpoint, int]], *Arguments], T],
         weights: Weights,
@@ -189,7 +185,7 @@ class Routes:
         ]
         return pages
 
-    def render(
+    def render[*Arguments, T](
         self, encode: Callable[[list[Endpoint], *Arguments], T], *arguments: *Arguments
     ) -> list[T]:
         """Encode each page in key order. `encode` is the cache key, so it must be long-lived."""
@@ -206,7 +202,7 @@ def _by_address(pages: Sequence[Page]) -> dict[str, Endpoint]:
 
 
 @cache  # so that it is long-lived
-def _weighted(encode: Callable[..., T]) -> Callable[..., T]:
+def _weighted[T](encode: Callable[..., T]) -> Callable[..., T]:
     def encode_page(page: Page, weights: Weights, arguments: tuple[object, ...]) -> T:
         pairs = [(each, weight) for each in page.ready.values() if (weight := weights[each.group])]
         return encode(pairs, *arguments)
@@ -215,7 +211,7 @@ def _weighted(encode: Callable[..., T]) -> Callable[..., T]:
 
 
 @cache
-def _plain(encode: Callable[[list[str]], T]) -> Callable[..., T]:
+def _plain[T](encode: Callable[[list[str]], T]) -> Callable[..., T]:
     def encode_page(page: Page, groups: list[Group], canaries: int) -> T:
         active = [each for each in page.ready.values() if each.group in groups]
         barred = set(islice((e.address for e in active if e.instance.canary), canaries, None))

@@ -24,11 +24,11 @@ class Span(NamedTuple):
     end: bytes
 
     @classmethod
-    def under(cls, prefix: bytes) -> "Span":
+    def under(cls, prefix: bytes) -> Span:
         stem = prefix.rstrip(b"\xff")
         return cls(prefix or b"\0", stem[:-1] + bytes([stem[-1] + 1]) if stem else _BEYOND)
 
-    def covers(self, other: "Span") -> bool:
+    def covers(self, other: Span) -> bool:
         return self.start <= other.start and other.end <= self.end
 
 

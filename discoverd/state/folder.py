@@ -5,7 +5,7 @@ and so on. A lock marks a folder as in use, and its file says whose it was.
 """
 
 import fcntl
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
@@ -16,7 +16,7 @@ LOCK = "lock"
 
 
 @contextmanager
-def claimed(first: Path, owner: str) -> Iterator[Path]:
+def claimed(first: Path, owner: str) -> Generator[Path]:
     """`owner` tells this daemon from others, and may change between its runs if it is alone."""
     with ExitStack() as stack:
         folder = first

@@ -9,17 +9,13 @@ dropped. A fault before it is damage, and voids the file: an earlier state might
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import msgspec
 from xxhash import xxh3_64
 
 from discoverd.state.store import UNREADABLE, Store, decode
 from discoverd.util import files
-
-K = TypeVar("K")
-V = TypeVar("V")
-T = TypeVar("T")
 
 FORMAT = b"discoverd-state 2"
 ROWS = 256  # in one entry, because no other thread runs while that is encoded
@@ -39,7 +35,7 @@ class Journal:
         self._length = self._limit = 0
         self._checksum = xxh3_64()
 
-    def load(self, entry: Any, fold: Callable[[Iterator[Any]], T], whole: type[T]) -> T | None:
+    def load[T](self, entry: Any, fold: Callable[[Iterator[Any]], T], whole: type[T]) -> T | None:
         """What `fold` makes of the entries. A file of format 1 holds that `whole`."""
 
         def parse(header: bytes, rest: bytes) -> T:
@@ -104,14 +100,14 @@ class Journal:
         return _header(self._length, self._checksum)
 
 
-def differences(old: Mapping[K, V], new: Mapping[K, V]) -> Iterator[tuple[K, V | None]]:
+def differences[K, V](old: Mapping[K, V], new: Mapping[K, V]) -> Iterator[tuple[K, V | None]]:
     """The rows that turn one table into another. None is a delete."""
     if old is not new:
         yield from ((key, None) for key in old if key not in new)
         yield from ((k, v) for k, v in new.items() if (was := old.get(k)) is not v and was != v)
 
 
-def batches(rows: Iterable[tuple[K, V]]) -> Iterator[dict[K, V]]:
+def batches[K, V](rows: Iterable[tuple[K, V]]) -> Iterator[dict[K, V]]:
     """As many rows at a time as one entry may have."""
     rows = iter(rows)
     while batch := dict(islice(rows, ROWS)):

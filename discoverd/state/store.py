@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import msgspec
 import structlog
@@ -14,8 +14,6 @@ from xxhash import xxh3_64_hexdigest
 
 from discoverd.util import files
 from discoverd.v1.replies import StateStatus
-
-T = TypeVar("T")
 
 FORMAT = b"discoverd-state 1"
 UNREADABLE = "it is damaged, or from a newer discoverd"
@@ -43,7 +41,7 @@ class Store:
     def status(self) -> StateStatus:
         return StateStatus(str(self.folder), self.error)
 
-    def load(self, name: str, kind: type[T]) -> T | None:
+    def load[T](self, name: str, kind: type[T]) -> T | None:
         return self.read(name, lambda header, body: decode(header, body, kind))
 
     async def save(self, name: str, value: object) -> None:
@@ -53,7 +51,7 @@ class Store:
 
         await asyncio.shield(self.replace(name, fill))  # a caller that gives up still counts on it
 
-    def read(self, name: str, parse: Callable[[bytes, bytes], T]) -> T | None:
+    def read[T](self, name: str, parse: Callable[[bytes, bytes], T]) -> T | None:
         """`parse` gets the first line and the rest, and raises ValueError if they are no good."""
         try:
             with (self.folder / name).open("rb", buffering=0) as file:
@@ -116,12 +114,12 @@ class Store:
         with suppress(OSError):
             await self.in_order(delete)
 
-    async def in_order(self, work: Callable[[], T]) -> T:
+    async def in_order[T](self, work: Callable[[], T]) -> T:
         """Run work off the event loop, after all earlier work."""
         return await asyncio.wrap_future(self._writer.submit(work))
 
 
-def decode(header: bytes, body: bytes, kind: type[T]) -> T:
+def decode[T](header: bytes, body: bytes, kind: type[T]) -> T:
     if header != _header(body):
         raise ValueError(UNREADABLE)
     return msgspec.msgpack.decode(body, type=kind)

@@ -1,13 +1,9 @@
 """The one cache: whatever is derived from a set is built at its first use, and kept on the set."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any
 
 from discoverd.util import turns
-
-R = TypeVar("R")
-S = TypeVar("S")
-Arguments = TypeVarTuple("Arguments")
 
 
 class Stopwatch:
@@ -17,7 +13,7 @@ class Stopwatch:
         self.seconds = 0.0
         self._clock = clock
 
-    def time(self, work: Callable[..., R], *arguments: object) -> R:
+    def time[R](self, work: Callable[..., R], *arguments: object) -> R:
         before, started = self.seconds, self._clock()
         try:
             return work(*arguments)
@@ -34,7 +30,9 @@ class Cache:
         self.stopwatch = stopwatch
         self._kept: dict[object, tuple[tuple[Any, ...], Any]] = {}
 
-    def get(self, build: Callable[[S, *Arguments], R], source: S, *arguments: *Arguments) -> R:
+    def get[S, *Arguments, R](
+        self, build: Callable[[S, *Arguments], R], source: S, *arguments: *Arguments
+    ) -> R:
         """Return `build(source, *arguments)`, built anew only after `clear` or for other arguments.
 
         `source` is what the cache belongs to. It is not kept, so dropping it frees all at once.
@@ -49,12 +47,12 @@ class Cache:
     def is_empty(self) -> bool:
         return not self._kept
 
-    def peek(self, build: Callable[..., R]) -> R | None:
+    def peek[R](self, build: Callable[..., R]) -> R | None:
         """Its last result, whatever the arguments were."""
         kept = self._kept.get(build)
         return kept and kept[1]
 
-    def build(self, build: Callable[[*Arguments], R], *arguments: *Arguments) -> R:
+    def build[*Arguments, R](self, build: Callable[[*Arguments], R], *arguments: *Arguments) -> R:
         """For a result that the caller keeps. `turns.warm` may stop its work here."""
         if turn := turns.current.get():
             turn.check()

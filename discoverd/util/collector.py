@@ -6,7 +6,7 @@ whenever their number has doubled.
 """
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from time import monotonic
 
@@ -49,7 +49,7 @@ def keep_pauses_short() -> None:
 
 
 @contextmanager
-def building() -> Iterator[None]:
+def building() -> Generator[None]:
     """For brief work whose objects nearly all last. Looking for garbage would add a fifth."""
     gc.disable()
     try:

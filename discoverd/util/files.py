@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -41,7 +41,7 @@ def read_secret(path: Path) -> str:
 
 
 @contextmanager
-def replacing(path: Path, mode: int, owner: tuple[int, int] = (-1, -1)) -> Iterator[BinaryIO]:
+def replacing(path: Path, mode: int, owner: tuple[int, int] = (-1, -1)) -> Generator[BinaryIO]:
     """A new file, which takes the place of `path` if the block succeeds."""
     # A fixed name, so that crashes leave one stray file at most; hidden from `include *.conf`.
     draft = path.with_name(f".{path.name}.new")

@@ -3,9 +3,8 @@
 import http.client
 import json
 import socket
-import ssl
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from urllib.parse import quote, urlencode
 
 from discoverd import __version__
 from discoverd.errors import Error, Invalid, NotFound, Unavailable, quoted
-from discoverd.util import files
+from discoverd.util import files, tls
 from discoverd.util.address import parse as parse_address
 from discoverd.v1.methods import OWN_AGENT
 
@@ -82,7 +81,7 @@ class Api:
     @contextmanager
     def _open(
         self, path: str, parameters: Parameters, timeout: float
-    ) -> Iterator[http.client.HTTPResponse]:
+    ) -> Generator[http.client.HTTPResponse]:
         headers = {"User-Agent": OWN_AGENT + __version__}
         if self.token_file:
             headers["Authorization"] = f"Bearer {files.read_secret(self.token_file)}"
@@ -99,7 +98,7 @@ class Api:
             # An HTTP error's text is whatever bytes came back, such as gRPC's.
             reason = (error.strerror or error) if isinstance(error, OSError) else "no HTTP answer"
             raise Unavailable(f"cannot reach the daemon at {quoted(self.url)}: {reason}") from None
-        except (json.JSONDecodeError, UnicodeError, KeyError):
+        except json.JSONDecodeError, UnicodeError, KeyError:
             raise Error(f"what answers at {quoted(self.url)} is not discoverd") from None
 
     def _parts(self) -> tuple[str, str, int]:
@@ -120,7 +119,7 @@ class Api:
         scheme, host, port = self._parts()
         if scheme != "https":
             return http.client.HTTPConnection(host, port, timeout)
-        context = ssl.create_default_context(cafile=self.ca_file)
+        context = tls.client_context(self.ca_file)
         if self.cert_file:
             context.load_cert_chain(self.cert_file, self.key_file)
         return http.client.HTTPSConnection(host, port, timeout=timeout, context=context)

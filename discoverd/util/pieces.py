@@ -18,7 +18,7 @@ def pack(pieces: Iterable[bytes | memoryview], limit: int) -> Iterator[bytes]:
 
 def with_commas(parts: Iterable[bytes]) -> list[bytes]:
     """Those that are not empty, with a comma between each two."""
-    return [each for part in parts if part for each in (b",", part)][1:]
+    return [*(b",", part) for part in parts if part][1:]
 
 
 def nested(field: int, pieces: list[bytes]) -> list[bytes]:

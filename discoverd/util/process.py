@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
 
 # The environment as the user gave it, for the commands that discoverd starts.
 INHERITED = dict(os.environ)
@@ -21,14 +22,16 @@ def hide_rich() -> None:
     sys.modules.setdefault("rich", None)  # type: ignore[arg-type]  # importing it then fails
 
 
-def import_aiohttp() -> None:
-    """Without the trusted certificates that it would load twice for its client: 2 MB."""
-    os.environ["SSL_CERT_FILE"] = os.devnull
+def import_lazily(*names: str) -> None:
+    """For modules that only gather the names of others. Those that go unused are not loaded."""
+    sys.set_lazy_imports_filter(lambda importer, *_: importer in names)
+    sys.set_lazy_imports("all")
     try:
-        import aiohttp  # noqa: F401
+        for name in names:
+            import_module(name)
     finally:
-        del os.environ["SSL_CERT_FILE"]
-        os.environ.update({k: v for k, v in INHERITED.items() if k == "SSL_CERT_FILE"})
+        sys.set_lazy_imports("normal")
+        sys.set_lazy_imports_filter(None)
 
 
 def die_with_parent() -> None:

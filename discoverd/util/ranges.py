@@ -43,7 +43,7 @@ def parse(text: str) -> Range:
     if len(text) > MAX_LENGTH:
         raise Invalid(f"a version range may have at most {MAX_LENGTH} characters")
     try:
-        return Range(tuple(interval for part in text.split("||") for interval in _all_of(part)))
+        return Range(tuple([*_all_of(part) for part in text.split("||")]))
     except Invalid as error:
         raise Invalid(f"bad version range {quoted(text)}: {error}") from None
 

@@ -8,11 +8,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from discoverd.errors import Unavailable
-
-T = TypeVar("T")
 
 MAX_OVERLAP = 8  # attempts of `hedged`
 _PHASE = random.random()  # so that the daemons of one host do not all wake together
@@ -25,7 +23,7 @@ class Supervisor:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._failures: asyncio.Queue[BaseException] = asyncio.Queue()
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._ended)
         return task
@@ -51,7 +49,7 @@ async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def race(*work: Awaitable[T]) -> T:
+async def race[T](*work: Awaitable[T]) -> T:
     """Return, or raise, what ends first. The rest is cancelled."""
     tasks = [asyncio.ensure_future(item) for item in work]
     try:
@@ -62,7 +60,7 @@ async def race(*work: Awaitable[T]) -> T:
         tasks.clear()  # or an error's traceback leads back to it, and only a collection frees both
 
 
-async def hedged(attempt: Callable[[int], Awaitable[T]], patience: float, cap: float) -> T:
+async def hedged[T](attempt: Callable[[int], Awaitable[T]], patience: float, cap: float) -> T:
     """Return, or raise, the first result of `attempt(0)`, `attempt(1)` and so on.
 
     Each starts when the earlier ones have been silent for `patience`, which doubles up to `cap`.
@@ -84,13 +82,7 @@ async def hedged(attempt: Callable[[int], Awaitable[T]], patience: float, cap: f
         attempts.clear()  # as in `race`
 
 
-async def within(timeout: float | None, work: Awaitable[T]) -> T:
-    """Before Python 3.12, `asyncio.wait_for` can swallow its caller's cancellation."""
-    async with asyncio.timeout(timeout):
-        return await work
-
-
-async def apart(work: Awaitable[T]) -> T:
+async def apart[T](work: Awaitable[T]) -> T:
     """gRPC cancels a call whose channel is closed, which must not look like the caller's end."""
     task = asyncio.ensure_future(work)
     try:
@@ -105,11 +97,11 @@ async def apart(work: Awaitable[T]) -> T:
 async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:
     """Wait until the event is set or the time is up, and clear it."""
     with suppress(TimeoutError):
-        await within(timeout, event.wait())
+        await asyncio.wait_for(event.wait(), timeout)
     event.clear()
 
 
-def in_thread(work: Callable[[], T]) -> Future[T]:
+def in_thread[T](work: Callable[[], T]) -> Future[T]:
     """Unlike `asyncio.to_thread`, a cancelled wait does not keep the process from exiting."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()

@@ -5,11 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from time import monotonic
-from typing import TypeVar
 
 from discoverd.errors import Error
-
-T = TypeVar("T")
 
 TURN = 0.004
 BRIEF = 0.0003  # a first try while others are waiting; enough for a small set
@@ -68,14 +65,14 @@ async def finish(steps: Iterable[object]) -> None:
             pause_at = monotonic() + TURN
 
 
-async def collect(items: Iterable[T]) -> list[T]:
+async def collect[T](items: Iterable[T]) -> list[T]:
     """Like `list`, for items that take long to make."""
     made: list[T] = []
     await finish(map(made.append, items))
     return made
 
 
-async def in_parts(items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+async def in_parts[T](items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
     """For many items that each take little time. It pauses between two parts."""
     for at in range(0, len(items), PART):
         if at:

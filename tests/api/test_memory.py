@@ -1,7 +1,6 @@
 """Clients with distinct filters on a large set do not each cost a copy of it."""
 
 import socket
-import ssl
 from contextlib import closing
 from http.client import HTTPConnection, HTTPSConnection, IncompleteRead
 
@@ -96,8 +95,7 @@ def test_a_client_that_pauses_over_tls_costs_no_copy(etcd, serve, stack, authori
     etcd.load(RECORDS, batch=10)
     folder = authority("daemon")
     daemon = serve(WEB + "[listen]\n" + tls.settings(folder, "client_ca_file"), ready=False)
-    context = ssl.create_default_context(cafile=folder / "ca.pem")
-    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    context = tls.context(folder)
 
     def unread():
         connection = stack.enter_context(closing(HTTPSConnection(daemon.http, context=context)))

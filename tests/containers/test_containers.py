@@ -1,7 +1,7 @@
 """Builds the image and runs the compose file's services with no Docker engine or registry.
 
-Needs root, buildah and debootstrap. The services share this machine's network and use the compose
-file's own ports. Local builds of etcd and Traefik stand in for their images.
+Needs root, buildah, debootstrap and micromamba. The services share this machine's network and use
+the compose file's own ports. Local builds of etcd and Traefik stand in for their images.
 """
 
 import json
@@ -37,15 +37,20 @@ def image():
     if not (base / "usr/bin/etcd").exists():
         sources = must("apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)")
         mirror = next(url for url in sources.split() if url.endswith("/debian/"))
-        packages = "--include=python3-venv,etcd-server"
+        packages = "--include=etcd-server"
         base.mkdir(parents=True, exist_ok=True)
         must(program("debootstrap"), "--variant=minbase", packages, "bookworm", base, mirror)
+    if not (python := base / "opt/python").exists():  # Debian's is too old
+        channel = "--override-channels", "--channel=conda-forge"
+        must(
+            program("micromamba"), "create", "--yes", f"--prefix={python}", *channel, "python=3.15"
+        )
     wanted = "--constraint=constraints.txt", ".[xds]", "hatchling"
     must(sys.executable, "-m", "pip", "download", f"--dest={base}/wheels", *wanted)
     container = must(*BUILDAH, "from", "scratch")
     must(*BUILDAH, "add", container, base, "/")
     must(*BUILDAH, "add", container, Path(program("traefik")).resolve(), "/usr/bin/traefik")
-    variables = "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels", "PATH=/usr/bin:/bin"
+    variables = "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels", "PATH=/opt/python/bin:/usr/bin:/bin"
     must(*BUILDAH, "config", *(f"--env={each}" for each in variables), container)
     must(*BUILDAH, "commit", "--rm", "--format=docker", container, "base")
     options = "--isolation=chroot", "--format=docker", "--pull-never"

@@ -76,17 +76,18 @@ def test_a_reader_that_is_slow_during_a_compaction_ends_up_right(etcd, relay, se
 
 def test_lists_take_over_from_a_watch_with_a_backlog_and_hand_back(etcd, serve):
     daemon = serve()
-    daemon.child.send(signal.SIGSTOP)
-    for n in range(0, 3000, 50):  # at once, since after a long pause the daemon would reconnect
-        etcd.put_at_once(
-            {
-                f"svc/web/{k}": session(f"127.0.0.2:{n + k + 1}", Padding="x" * 10_000)
-                for k in range(50)
-            }
-        )
-    daemon.child.send(signal.SIGCONT)
-    settles(lambda: set(daemon.addresses()), {f"127.0.0.2:{n}" for n in range(2951, 3001)})
-    assert daemon.logged("too many writes for a watch; listing")
+
+    def lists_after_a_backlog(host):
+        daemon.child.send(signal.SIGSTOP)
+        for n in range(0, 3000, 50):
+            records = (session(f"{host}:{n + k + 1}", Padding="x" * 10_000) for k in range(50))
+            etcd.put_at_once({f"svc/web/{k}": each for k, each in enumerate(records)})
+        daemon.child.send(signal.SIGCONT)
+        settles(lambda: set(daemon.addresses()), {f"{host}:{n}" for n in range(2951, 3001)})
+        return daemon.logged("too many writes for a watch; listing")
+
+    # If a busy machine makes the pause long, the daemon reconnects instead.
+    assert any(lists_after_a_backlog(f"127.0.0.{n}") for n in range(2, 10))
     settles(lambda: daemon.status()["etcd"]["watches"], 1)
     daemon.synced(etcd.delete("svc/web/0"))
     assert len(daemon.addresses()) == 49

@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import socket
+import ssl
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,8 @@ import pytest
 from grpc_health.v1 import health, health_pb2_grpc
 
 from discoverd.errors import Invalid, Unavailable
-from discoverd.register import Registration
+from discoverd.register import Registration, checks
+from tests.support import tls
 from tests.support.daemon import WEB
 from tests.support.registered import BACKEND, SICKNESS, Registered
 from tests.support.system import accepts, free_address, settles, until
@@ -88,6 +90,23 @@ def test_a_grpc_check(etcd):
         verdicts.set("", "NOT_SERVING")
         settles(lambda: reasons(etcd), ["gRPC NOT_SERVING"])
     server.stop(0)
+
+
+async def test_an_https_check_trusts_only_the_systems_authorities(authority, monkeypatch):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+        writer.close()
+
+    folder, where = authority("instance"), free_address()
+    context = tls.context(folder, ssl.PROTOCOL_TLS_SERVER)
+    async with await asyncio.start_server(answer, *where.split(":"), ssl=context):
+        (distrustful,) = checks.build(f"https://{where}/", None, where)
+        with pytest.raises(ssl.SSLCertVerificationError):
+            await distrustful()
+        monkeypatch.setenv("SSL_CERT_FILE", str(folder / "ca.pem"))
+        (trusting,) = checks.build(f"https://{where}/", None, where)
+        assert await trusting() is None
 
 
 def test_a_command_as_the_check_and_one_that_never_passes(etcd, tmp_path):

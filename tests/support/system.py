@@ -59,7 +59,7 @@ def until(condition, timeout=30, step=0.02):
             if result := condition():
                 return result
             assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
-        except (AssertionError, OSError, http.client.HTTPException):
+        except AssertionError, OSError, http.client.HTTPException:
             if time.monotonic() >= deadline:
                 raise
         time.sleep(step)

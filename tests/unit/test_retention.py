@@ -39,7 +39,8 @@ def test_a_view_lets_go_of_old_instances(filter_, change):
     instance = Router(tasks.Supervisor()).published(view).ready()[0].instance
     change(catalog)
     gc.collect()
-    assert sys.getrefcount(instance) == 2  # this name, and the argument
+    unshared = object()
+    assert sys.getrefcount(instance) == sys.getrefcount(unshared)
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from discoverd.outputs.context import Context
+lazy from discoverd.outputs.dns import server  # 3 MB that few need
 
 
 def serve(context: Context) -> AbstractAsyncContextManager[None]:
     if not context.config.listen.dns:
         return nullcontext()
-    from discoverd.outputs.dns import server  # 3 MB that few need
 
     return server.serve(context, context.config.listen.dns)

@@ -53,7 +53,7 @@ def read(packet: bytes) -> tuple[Query, bytes, bytes | None]:
     usual = _USUAL_KEY.fullmatch(key)
     try:
         query = _from_key(usual) if usual else _from_packet(packet)
-    except (dns.exception.DNSException, ValueError):
+    except dns.exception.DNSException, ValueError:
         raise Unreadable(rcode.FORMERR) from None
     if opcode.from_flags(int.from_bytes(packet[2:4])) != opcode.QUERY:
         raise Unreadable(rcode.NOTIMP)

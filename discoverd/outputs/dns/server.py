@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from typing import Any
 
@@ -154,7 +154,7 @@ def _no_note(_peer: object) -> None:
 
 
 @asynccontextmanager
-async def serve(context: Context, where: str) -> AsyncIterator[None]:
+async def serve(context: Context, where: str) -> AsyncGenerator[None]:
     server, loop = _Server(context), asyncio.get_running_loop()
     async with AsyncExitStack() as stack:
         with listeners.binding("DNS", where):

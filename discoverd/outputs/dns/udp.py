@@ -1,7 +1,6 @@
 """Datagrams whose replies come from the address that was asked, or clients would drop them."""
 
 import socket
-import sys
 from collections.abc import Callable
 from ipaddress import ip_address
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 Receive = Callable[[int], tuple[bytes, Any]]
 Send = Callable[[bytes, Any], object]
 
-_IP_PKTINFO = 8 if sys.platform == "linux" else 26  # Python has the name from 3.12
 _ANCILLARY = socket.CMSG_SPACE(20)
 
 
@@ -23,7 +21,7 @@ def receiver_and_sender(udp: socket.socket) -> tuple[Receive, Send]:
     if udp.family == socket.AF_INET6:
         udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
     else:
-        udp.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+        udp.setsockopt(socket.IPPROTO_IP, socket.IP_PKTINFO, 1)
 
     def receive(size: int) -> tuple[bytes, Any]:
         packet, destination, _, peer = udp.recvmsg(size, _ANCILLARY)

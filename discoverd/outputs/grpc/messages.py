@@ -47,7 +47,7 @@ def update(
     )
 
 
-def batch(parts: Iterable[bytes]) -> Generator[bytes, None, None]:
+def batch(parts: Iterable[bytes]) -> Generator[bytes]:
     """Wrap encoded sets in `WatchResponse` messages."""
     sets = (b"".join(nested(WatchResponse.SETS_FIELD_NUMBER, [part])) for part in parts)
     last = next(messages := pack(sets, PART))
@@ -62,7 +62,7 @@ def _header(view: View, now: float | None, **more: Any) -> AddressSet:
 
 
 def _pieces(view: View) -> list[bytes]:
-    return [piece for page in view.members.render(_encode) for piece in page]
+    return [*page for page in view.members.render(_encode)]
 
 
 def _encode(instances: list[Instance]) -> list[bytes]:
@@ -88,4 +88,4 @@ def _encode(instances: list[Instance]) -> list[bytes]:
     encoded = message.SerializeToString()
     if len(encoded) <= PART or len(instances) == 1:
         return [encoded]
-    return [piece for instance in instances for piece in _encode([instance])]
+    return [*_encode([instance]) for instance in instances]

@@ -1,7 +1,7 @@
 """Listens for gRPC, and guards it with TLS and the token."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -42,7 +42,7 @@ _OPTIONS = [
 
 
 @asynccontextmanager
-async def serve(context: Context) -> AsyncIterator[None]:
+async def serve(context: Context) -> AsyncGenerator[None]:
     config = context.config.listen
     guards = [_TokenGuard(listeners.Token(config.token_file))] if config.token_file else []
     options = [*_OPTIONS, ("grpc.max_allowed_incoming_connections", context.descriptors.budget)]

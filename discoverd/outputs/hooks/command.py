@@ -10,6 +10,8 @@ from pathlib import Path
 from time import time
 from typing import cast
 
+lazy import psutil  # only after a crash
+
 from discoverd.errors import Error
 from discoverd.util import process
 from discoverd.util.tasks import wait_for_event
@@ -81,9 +83,8 @@ class Commands:
         """Let a killed daemon's command end, or it could undo what a newer run has done."""
         try:
             pid, started = int(self._pid_file.read_text()), self._pid_file.stat().st_mtime
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return
-        import psutil  # only after a crash
 
         with suppress(psutil.Error):
             orphan = psutil.Process(pid)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import structlog
 from xxhash import xxh3_64_hexdigest
@@ -26,9 +26,7 @@ from discoverd.util import files
 from discoverd.util.backoff import Backoff
 from discoverd.util.tasks import wait_for_event
 from discoverd.v1.replies import HookStatus
-
-if TYPE_CHECKING:
-    from discoverd.outputs.hooks.template import Template
+lazy from discoverd.outputs.hooks.template import Template
 
 HOOK = Kind("hook", routes=True, every_service=True, limited=False)
 LOOK_INTERVAL = 1.0  # how soon a deleted file is noticed
@@ -72,7 +70,7 @@ class Hook:
         self._error: str | None = None
         self._runs = self._failures = 0
 
-    def refresh(self, template: "Template | None") -> None:
+    def refresh(self, template: Template | None) -> None:
         """Take a newly loaded template, and reconcile or retry at once."""
         self._template = template
         self._retry.set()

@@ -1,10 +1,9 @@
 """Starts, refreshes and stops the configured hooks."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from discoverd.config.schema import EVERY_SERVICE, Config, HookConfig
 from discoverd.errors import Invalid, quoted
@@ -13,17 +12,14 @@ from discoverd.outputs.hooks.command import is_program
 from discoverd.outputs.hooks.hook import Hook
 from discoverd.util import tasks
 from discoverd.v1.replies import HookStatus
-
-if TYPE_CHECKING:
-    from discoverd.outputs.hooks.template import Template
+lazy from discoverd.outputs.hooks.template import Template
 
 
-def load_templates(configs: dict[str, HookConfig]) -> dict[str, "Template"]:
+def load_templates(configs: dict[str, HookConfig]) -> dict[str, Template]:
     templates = {}
     for name, config in configs.items():
         if config.template:
             # Jinja2 costs 2 MB, which a daemon with no templates need not carry.
-            from discoverd.outputs.hooks.template import Template
 
             try:
                 templates[name] = Template(config.template, config.service == EVERY_SERVICE)
@@ -43,7 +39,7 @@ def check_surroundings(configs: dict[str, HookConfig], folder: Path) -> None:
 
 
 @asynccontextmanager
-async def serve(context: Context) -> AsyncIterator[None]:
+async def serve(context: Context) -> AsyncGenerator[None]:
     runner = _Runner(context)
     context.reports["hooks"] = runner.status
     context.reloads.append(runner.reloading)
@@ -61,7 +57,7 @@ class _Runner:
         self._running: dict[str, tuple[Hook, asyncio.Task[None]]] = {}
 
     @asynccontextmanager
-    async def reloading(self, config: Config) -> AsyncIterator[None]:
+    async def reloading(self, config: Config) -> AsyncGenerator[None]:
         """After a refused reload the config is the old one, and failed hooks are only retried."""
         if config is not self._config:
             self._templates = await asyncio.to_thread(load_templates, config.hooks)

@@ -1,6 +1,6 @@
 """What the routes that list all services in one body share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -40,7 +40,7 @@ async def warm(catalog: Catalog, describe: Callable[[Service], object]) -> None:
 
 
 @contextmanager
-def polling(context: Context, query: Query, request: web.BaseRequest) -> Iterator[Listing]:
+def polling(context: Context, query: Query, request: web.BaseRequest) -> Generator[Listing]:
     """List them for a consumer, which has them if the block succeeds. It must not await."""
     answered = False
     try:

@@ -6,7 +6,6 @@ from aiohttp import web
 
 from discoverd.errors import TooMany
 from discoverd.outputs.http.responses import Handler, Long
-from discoverd.util import tasks
 
 AT_ONCE = 4  # each may be tens of megabytes, from its first row until its last byte is sent
 PATIENCE = 5.0
@@ -20,7 +19,7 @@ class LongReports:
 
     async def send(self, handler: Handler, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            await tasks.within(PATIENCE, self._turns.acquire())
+            await asyncio.wait_for(self._turns.acquire(), PATIENCE)
         except TimeoutError:
             raise TooMany(f"{AT_ONCE} long reports are being sent already; set a limit") from None
         try:
@@ -36,6 +35,6 @@ async def _write(response: Long, request: web.BaseRequest) -> None:
     response.patience = STALLED
     try:
         await response.prepare(request)
-    except (ConnectionError, TimeoutError):
+    except ConnectionError, TimeoutError:
         if request.transport:
             request.transport.abort()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, get_args
 
 from aiohttp import web
+lazy from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
 from discoverd.catalog.service import Service
 from discoverd.outputs.context import Context
@@ -23,7 +24,6 @@ Samples = Iterable[tuple[str, Any]]  # labels, and a value or None
 
 async def metrics(context: Context, _query: object, _request: object) -> web.StreamResponse:
     # 2 MB that a daemon which is never scraped need not carry.
-    from prometheus_client import PROCESS_COLLECTOR, generate_latest
 
     await status.count(context.catalog.services.values())
     parts = [generate_latest(PROCESS_COLLECTOR), *_of_daemon(context)]

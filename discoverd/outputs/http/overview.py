@@ -33,7 +33,7 @@ async def overview(context: Context, query: Query, _request: web.BaseRequest) ->
             yield
 
     await turns.finish(rank())
-    ranked = [service for group in by_worst.values() for service in group]
+    ranked = [*group for group in by_worst.values()]
     page = query._replace(limit=SERVICES if query.limit is None else query.limit).page(ranked)
     rows = await status.services(catalog, list(page), named=True)
     drains, more_drains = (progress := status.progress(context)).drains()

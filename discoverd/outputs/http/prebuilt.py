@@ -7,6 +7,7 @@ import asyncio
 import os
 import sys
 from contextlib import suppress
+from tempfile import TemporaryFile
 from time import time
 from typing import BinaryIO
 
@@ -66,12 +67,12 @@ class Prebuilt(web.StreamResponse):
     def _send_file(self, transport: asyncio.Transport) -> int:
         """Return how many bytes the socket took."""
         self._uses += 1
-        with suppress(OSError):  # a full socket, or no descriptor to spare
+        with suppress(OSError):  # a full socket, or no descriptor or memory to spare
             if self._uses == ZERO_COPY_USES:
-                file = os.fdopen(os.memfd_create("reply"), "wb")  # closed when it is dropped
+                # Some builds of Python have no `memfd_create`. It is closed when it is dropped.
+                file = TemporaryFile(dir="/dev/shm", buffering=0)  # noqa: SIM115
                 file.writelines(self._parts)
-                file.flush()
-                self._file = file
+                self._file = file if file.tell() == self._size else None
             busy = transport.get_write_buffer_size() or transport.get_extra_info("sslcontext")
             if self._file and not busy:
                 socket = transport.get_extra_info("socket").fileno()

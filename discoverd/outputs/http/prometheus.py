@@ -24,7 +24,7 @@ async def prometheus(
     catalog = context.catalog
     await warm(catalog, lambda service: _pages(context, service, catalog.clock.now()))
     with polling(context, query, request) as (services, now, headers):
-        first, *others = [p for each in services for p in _pages(context, each, now)] or [b","]
+        first, *others = [*_pages(context, each, now) for each in services] or [b","]
     return responses.json_parts([b"[", first[1:], *others, b"]\n"], headers)
 
 

@@ -1,15 +1,13 @@
 """Parses query strings. Anything unknown is refused, so a typo cannot switch a filter off."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from yarl import URL
 
 from discoverd.config.filters import Filter, parse_label
 from discoverd.errors import Invalid, quoted, suggest
 from discoverd.util import address, durations
-
-T = TypeVar("T")
 
 FILTERS = ("min_version", "version", "label")
 DEFAULT_WAIT = 30.0
@@ -62,7 +60,7 @@ class Query(NamedTuple):
     limit: int | None
     since: float
 
-    def page(self, items: Sequence[T], first: int = 0) -> Sequence[T]:
+    def page[T](self, items: Sequence[T], first: int = 0) -> Sequence[T]:
         """Those that `offset` and `limit` ask for, if `first` others come before these."""
         end = None if self.limit is None else max(0, self.offset + self.limit - first)
         return items[max(0, self.offset - first) : end]

@@ -9,7 +9,6 @@ from aiohttp import web
 
 from discoverd.errors import Error, Invalid, NotFound, TooMany, Unavailable
 from discoverd.util.pieces import pack
-from discoverd.util.tasks import within
 from discoverd.v1 import replies
 
 JSON = "application/json"
@@ -57,7 +56,7 @@ async def write(
     for number, piece in enumerate(pack(cut, PIECE)):
         if number:
             await asyncio.sleep(0)
-        await within(timeout, response.write(piece))
+        await asyncio.wait_for(response.write(piece), timeout)
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:

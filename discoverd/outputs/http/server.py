@@ -1,6 +1,6 @@
 """Listens for HTTP, on aiohttp's low-level server, which skips its router and middleware."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -59,7 +59,7 @@ class _Dispatcher:
 
 
 @asynccontextmanager
-async def serve(context: Context) -> AsyncIterator[None]:
+async def serve(context: Context) -> AsyncGenerator[None]:
     config = context.config.listen
     dispatcher, tls = _Dispatcher(context, Guard(config)), listeners.tls_context(config)
     server = Server(dispatcher.handle, context.descriptors, context.consumers.pollers)

@@ -20,7 +20,7 @@ async def traefik(context: Context, query: Query, request: web.BaseRequest) -> w
     await context.router.settle(*(each.whole for each in context.catalog.services.values()))
     await warm(context.catalog, lambda service: _describe(context, service))
     with polling(context, query, request) as listing:
-        parts = [part for service in listing.services for part in _describe(context, service)]
+        parts = [*_describe(context, service) for service in listing.services]
     # A `TraefikConfig`. Traefik refuses an empty object of services.
     body = [b'{"http":{"services":{', *parts[1:], b"}}}\n"] if parts else [b"{}\n"]
     return responses.json_parts(body, listing.headers)

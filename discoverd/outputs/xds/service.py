@@ -1,26 +1,23 @@
 """The ADS service. It imports the xDS protos only when a client arrives, as they are optional."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import grpc
 
 from discoverd.outputs.context import Context
 from discoverd.outputs.grpc_calls import Call, Methods, streaming
 from discoverd.v1.replies import XdsStatus
-
-if TYPE_CHECKING:
-    from discoverd.outputs.xds.stream import Stream
+lazy from discoverd.outputs.xds.stream import ADS, Stream
 
 NAME = "envoy.service.discovery.v3.AggregatedDiscoveryService"
 MISSING = "xDS needs its protos: install discoverd with its extra, as in `pip install '.[xds]'`"
 
 
 @asynccontextmanager
-async def serve(context: Context) -> AsyncIterator[None]:
+async def serve(context: Context) -> AsyncGenerator[None]:
     ads = _Ads(context)
     context.grpc_services[NAME] = ads.methods()
     context.reports["xds"] = ads.status
@@ -50,7 +47,6 @@ class _Ads:
     async def _serve(self, requests: AsyncIterator[bytes], call: Call) -> None:
         if not self._available:
             await call.abort(grpc.StatusCode.UNIMPLEMENTED, MISSING)
-        from discoverd.outputs.xds.stream import ADS, Stream
 
         async with streaming(call, self._context.consumers):
             with self._context.consumers.subscribe(ADS, "") as subscription:

@@ -1,17 +1,14 @@
 """Keeps the history in its file or, while that fails, in memory. It blocks its thread."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import structlog
 
 from discoverd.state.history.book import Book, LevelRow
 from discoverd.state.history.entry import EVERY, Entry
-
-T = TypeVar("T")
 
 FILE, DAMAGED = "history", "history.damaged"
 RETRY = 10.0
@@ -55,7 +52,7 @@ class Archive:
             self._unsaved.add(entries, levels, None)
             self._prune(self._unsaved, unix)
 
-    def read(self, ask: Callable[[Book], T]) -> list[T]:
+    def read[T](self, ask: Callable[[Book], T]) -> list[T]:
         """The file's answer, and then that of what is not saved yet."""
         answers = []
         with self._coping():
@@ -76,7 +73,7 @@ class Archive:
             book.prune(unix)
 
     @contextmanager
-    def _coping(self) -> Iterator[None]:
+    def _coping(self) -> Generator[None]:
         try:
             yield
         except Exception as error:  # a damaged file can make sqlite3 raise almost anything

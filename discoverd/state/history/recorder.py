@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import structlog
@@ -24,8 +23,6 @@ from discoverd.state.history.timeline import timeline
 from discoverd.util import tasks, turns
 from discoverd.util.pieces import with_commas
 from discoverd.v1.incidents import History, Timeline
-
-T = TypeVar("T")
 
 GATHER = 0.05  # so that consumers are served first, and a transaction's entries stay together
 SAVE_EVERY, HEARTBEAT = 1.0, 50.0
@@ -100,12 +97,12 @@ class Recorder:
         if self._entries or self._levels:
             self._save()
 
-    async def _ask(self, read: Callable[[Archive], T]) -> T:
+    async def _ask[T](self, read: Callable[[Archive], T]) -> T:
         if self._reading >= MAX_READS:
             raise TooMany(f"{MAX_READS} reads of the history are waiting already")
         self._reading += 1
         try:
-            return await tasks.within(ASK_DISK, self._in_thread(read, self._archive))
+            return await asyncio.wait_for(self._in_thread(read, self._archive), ASK_DISK)
         except TimeoutError:
             raise Unavailable("the history's disk does not answer") from None
         finally:
@@ -146,7 +143,7 @@ class Recorder:
             return
         with suppress(Exception):  # whatever the fault, the cause stays unknown
             asking = tasks.apart(self._ended_leases({lease for _, lease in unexplained}))
-            ended = await tasks.within(ASK_ETCD, asking)
+            ended = await asyncio.wait_for(asking, ASK_ETCD)
             for entry, lease in unexplained:
                 why = LEASE_ENDED if lease in ended else DELETED
                 entry.reason = entry.reason.replace(GONE, why, 1)
@@ -175,14 +172,14 @@ class Recorder:
         self._entries += entries
         del self._entries[:-MAX_ROWS]
 
-    def _save(self) -> "asyncio.Future[None]":
+    def _save(self) -> asyncio.Future[None]:
         self._keep(self._chronicle.quota.take(self._clock.now(), self._stopped))
         entries, levels, self._entries, self._levels = self._entries, self._levels, [], []
         return asyncio.shield(
             self._in_thread(self._archive.write, entries, levels, not self._stopped)
         )
 
-    def _in_thread(self, work: Callable[..., T], *arguments: object) -> "asyncio.Future[T]":
+    def _in_thread[T](self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.wrap_future(self._thread.submit(work, *arguments))
 
 
@@ -198,7 +195,7 @@ def _history(
     archive: Archive, question: Question, name: str | None, floods: list[Entry]
 ) -> list[bytes]:
     answers = [*archive.read(lambda book: book.events(question)), (floods, len(floods))]
-    entries = [entry for found, _ in answers for entry in found]
+    entries = [*found for found, _ in answers]
     entries = sorted(entries[max(0, len(entries) - question.limit) :], key=lambda each: each.time)
     earlier = sum(count for _, count in answers) - len(entries)
     head = History(events=[], earlier=earlier, warning=archive.warning or UNSET)
