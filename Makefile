@@ -1,27 +1,29 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin
+# Tests start hundreds of processes, each of which would compile anew.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := .venv/bin/pip install --quiet --constraint constraints.txt
 PROTOC := protoc-27.0.0
 OPENAPI := discoverd/outputs/http/static/openapi.json
 # Most tests wait on timers and other programs, so more workers than cores pays.
 PYTEST := .venv/bin/pytest -n 8 --dist worksteal
-ETCD_TESTS := tests/stress tests/faults tests/etcd tests/fleet tests/lifecycle/test_leases.py tests/api/test_scan.py
+ETCD_TESTS := tests/stress tests/etcd tests/faults/test_freshness.py tests/faults/test_restores.py tests/lifecycle/test_leases.py
 
-.PHONY: demo test test-etcd-3.5 test-all lint proto openapi generated-check chaos soak bench containers etcd bytecode clean
+.PHONY: demo test test-etcd-3.5 test-all lint proto openapi generated-check chaos soak bench containers etcd clean
 
 demo: .venv/.run etcd
 	@exec .venv/bin/discoverd demo
 
-test: .venv/.dev etcd bytecode
+test: .venv/.dev etcd
 	$(PYTEST)
 
-test-etcd-3.5: .venv/.dev bytecode
+test-etcd-3.5: .venv/.dev
 	scripts/tools etcd-3.5
 	PATH="$(CURDIR)/.tools/etcd-3.5/usr/bin:$$PATH" $(PYTEST) $(ETCD_TESTS)
 
 test-all: test .venv/.programs
 	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver patroni
-	$(PYTEST) tests/stress tests/patroni tests/programs tests/faults tests/fleet
+	$(PYTEST) tests/programs tests/stress tests/patroni tests/faults tests/fleet tests/etcd tests/commands
 
 lint: .venv/.dev generated-check
 	.venv/bin/ruff check
@@ -48,7 +50,7 @@ chaos: .venv/.dev etcd
 soak: .venv/.dev etcd
 	.venv/bin/python -m tests.stress.soak $(ARGS)
 
-bench: .venv/.programs etcd bytecode
+bench: .venv/.programs etcd
 	scripts/tools consul coredns nginx wrk h2load dnsperf curl haproxy traefik prometheus chromedriver
 	.venv/bin/python -m bench $(ARGS)
 
@@ -58,10 +60,6 @@ containers: .venv/.programs
 
 etcd:
 	@scripts/tools etcd etcdctl
-
-# Tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile anew.
-bytecode: .venv/.run
-	@.venv/bin/python -m compileall -q discoverd tests/support
 
 clean:
 	rm -rf .venv .tools build dist

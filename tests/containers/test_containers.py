@@ -41,10 +41,8 @@ def image():
         base.mkdir(parents=True, exist_ok=True)
         must(program("debootstrap"), "--variant=minbase", packages, "bookworm", base, mirror)
     if not (python := base / "opt/python").exists():  # Debian's is too old
-        channel = "--override-channels", "--channel=conda-forge"
-        must(
-            program("micromamba"), "create", "--yes", f"--prefix={python}", *channel, "python=3.15"
-        )
+        options = "--yes", f"--prefix={python}", "--override-channels", "--channel=conda-forge"
+        must(program("micromamba"), "create", *options, "python=3.15")
     wanted = "--constraint=constraints.txt", ".[xds]", "hatchling"
     must(sys.executable, "-m", "pip", "download", f"--dest={base}/wheels", *wanted)
     container = must(*BUILDAH, "from", "scratch")

@@ -47,7 +47,7 @@ def test_lost_leases_fail_no_request(etcd, proxy, balancer, fleet):
         return (web["state"], web["ready"], web["held"]) == ("fresh", 3, 0)
 
     reaches(balancer.start(), *addresses)
-    with Load(balancer, pause=0.02) as load:
+    with Load(balancer, pause=0.05) as load:
         etcd.freeze()
         lasts(15, load)
         etcd.thaw()

@@ -35,12 +35,6 @@ asyncio.run(main())
 """
 
 
-@pytest.fixture(autouse=True)
-def bytecode(monkeypatch):
-    """Without it, each process would compile all that it imports."""
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-
-
 def floors(requirements):
     return [re.sub(r">=([^,]+).*", r"==\1", each) for each in requirements]
 
@@ -74,7 +68,8 @@ def test_serve_and_demo_work_without_the_extra(tmp_path, spawn, serve, source):
     with pytest.raises(grpc.RpcError, match=r"\[xds\]"):
         Ads(daemon).next()
     assert list(tmp_path.glob("venv/**/discoverd/v1/discovery.proto"))
-    check_demo(spawn, tmp_path, installed)
+    if source == "wheel":  # pip makes the same wheel from git
+        check_demo(spawn, tmp_path, installed)
 
 
 @pytest.mark.parametrize(
