@@ -6,8 +6,9 @@ PIP := .venv/bin/pip install --quiet --constraint constraints.txt
 PROTOC := protoc-27.0.0
 OPENAPI := discoverd/outputs/http/static/openapi.json
 # Most tests wait on timers and other programs, so more workers than cores pays.
-PYTEST := .venv/bin/pytest -n 8 --dist worksteal
-ETCD_TESTS := tests/stress tests/etcd tests/faults/test_freshness.py tests/faults/test_restores.py tests/lifecycle/test_leases.py
+# They get one test at a time, so the long ones come first and none is left running alone.
+PYTEST := .venv/bin/pytest -n 8 --dist loadgroup
+ETCD_TESTS := tests/faults/test_freshness.py tests/faults/test_restores.py tests/etcd tests/lifecycle/test_leases.py
 
 .PHONY: demo test test-etcd-3.5 test-all lint proto openapi generated-check chaos soak bench containers etcd clean
 
@@ -23,7 +24,7 @@ test-etcd-3.5: .venv/.dev
 
 test-all: test .venv/.programs
 	scripts/tools curl grpcurl etcd3-python haproxy nginx traefik prometheus promtool chromedriver patroni
-	$(PYTEST) tests/programs tests/stress tests/patroni tests/faults tests/fleet tests/etcd tests/commands
+	$(PYTEST) tests/stress tests/patroni tests/programs tests/fleet tests/faults tests/etcd tests/commands
 
 lint: .venv/.dev generated-check
 	.venv/bin/ruff check

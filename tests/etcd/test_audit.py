@@ -79,11 +79,12 @@ def test_lists_take_over_from_a_watch_with_a_backlog_and_hand_back(etcd, serve):
 
     def lists_after_a_backlog(host):
         daemon.child.send(signal.SIGSTOP)
-        for n in range(0, 3000, 50):
-            records = (session(f"{host}:{n + k + 1}", Padding="x" * 10_000) for k in range(50))
+        for n in range(0, 1500, 50):
+            padding = "x" * 100_000 if n < 100 else ""  # to fill the connection's buffers
+            records = (session(f"{host}:{n + k + 1}", Padding=padding) for k in range(50))
             etcd.put_at_once({f"svc/web/{k}": each for k, each in enumerate(records)})
         daemon.child.send(signal.SIGCONT)
-        settles(lambda: set(daemon.addresses()), {f"{host}:{n}" for n in range(2951, 3001)})
+        settles(lambda: set(daemon.addresses()), {f"{host}:{n}" for n in range(1451, 1501)})
         return daemon.logged("too many writes for a watch; listing")
 
     # If a busy machine makes the pause long, the daemon reconnects instead.

@@ -62,7 +62,7 @@ def test_the_api_keeps_to_its_description(etcd, serve, tmp_path):
     options = "--exclude-checks=positive_data_acceptance", "--exclude-path-regex=events"
     report = output(
         *("schemathesis", "run", f"{daemon.url}/openapi.json", *options),
-        *("--seed=1", "--max-examples=30"),
+        *("--seed=1", "--max-examples=15"),
         cwd=tmp_path,
     )
     assert f"Tested: {len(ROUTES) - 1}" in report

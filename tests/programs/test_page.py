@@ -18,8 +18,10 @@ MARKUP = "<img src=x onerror=\"document.title='owned'\">"
 ATTENTION = card("Needs attention")
 SAYS_FRESH = re.compile(r"(?<!became )fresh|connected|All clear|up to date")
 
+pytestmark = pytest.mark.xdist_group("page")  # they share one browser
 
-@pytest.fixture(scope="session")
+
+@pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     with closing(Browser(tmp_path_factory.mktemp("chromium"))) as browser:
         browser.reset()
