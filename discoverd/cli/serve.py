@@ -24,7 +24,8 @@ lazy from discoverd.demo import show
 lazy from discoverd.outputs.hooks.runner import check_surroundings
 lazy from discoverd.util import logs
 
-_MOSTLY_UNUSED = "aiohttp", "aiohttp.web", "aetcd", "structlog"  # 6 MB of them
+# What these import and the daemon never uses, such as aiohttp's client, would take 6 MB.
+_MOSTLY_UNUSED = "aiohttp", "aiohttp.helpers", "aiohttp.web", "aetcd", "structlog", "semver"
 _http = setting("--http", "HTTP address, or unix:PATH. [default: 127.0.0.1:7380]", metavar="ADDR")
 _grpc = setting("--grpc", "gRPC and xDS address. [default: 127.0.0.1:7381]", metavar="ADDR")
 _sources = together(

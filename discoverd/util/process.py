@@ -23,7 +23,8 @@ def hide_rich() -> None:
 
 
 def import_lazily(*names: str) -> None:
-    """For modules that only gather the names of others. Those that go unused are not loaded."""
+    """Import these modules, but what they import only once it is used."""
+    import_module("asyncio")  # the filter would undo the standard library's own lazy imports
     sys.set_lazy_imports_filter(lambda importer, *_: importer in names)
     sys.set_lazy_imports("all")
     try:
