@@ -45,7 +45,9 @@ def _shape(rig, title, sizes, names, config, hooked):
         time.sleep(MIN_GAP)  # so that each has a save to itself
 
     until(lambda: size(file) > 20e6, 120)
-    saved_change()
+    for _ in range(3):  # the history of the start is still being written
+        saved_change()
+        await_idle(pid)
     before, used = _written(pid), cpu(pid)
     for _ in range(CHANGES):
         saved_change()

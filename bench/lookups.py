@@ -100,6 +100,8 @@ def dns_wide(rig):
     ]:
         ours = [f"_{label}._tcp.discoverd." for label in labels]
         theirs = [f"{label}.skydns.local." for label in labels]
+        for _ in range(4 if code == "NOERROR" else 0):  # or a slow machine would time cache misses
+            dnsperf(rig, port, ours), dnsperf(rig, coredns_port, theirs)
         measured = rates(
             (daemon.child, partial(dnsperf, rig, port, ours, code=code)),
             (coredns, partial(dnsperf, rig, coredns_port, theirs, code=code)),

@@ -28,7 +28,9 @@ def download(daemon, path, headers=None, status=200):
     with closing(http.client.HTTPConnection(daemon.http)) as connection:
         connection.request("GET", path, headers=headers or {})
         reply = connection.getresponse()
-        assert (reply.status, bool(reply.read())) == (status, status == 200)
+        # In pieces, since `read()` takes longer to gather a large body than the daemon to send it.
+        size = sum(map(len, iter(lambda: reply.read(1 << 18), b"")))
+        assert (reply.status, size > 0) == (status, status == 200)
 
 
 def after_change(etcd, daemon, name, work, wait=True):
