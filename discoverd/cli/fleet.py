@@ -1,6 +1,5 @@
 """The `fleet` commands."""
 
-import gc
 import json
 import time
 from collections.abc import Awaitable, Callable
@@ -62,7 +61,6 @@ def fleet() -> None:
 @reach
 def status(as_json: bool, **options: Any) -> None:
     """Show the sidecars, how current each is, and the rules in force."""
-
     result, stored = _run(lambda operator: operator.status(), **options)
     sidecars = {
         name: {"state": "behind" if answer.notes else "current", "notes": answer.notes}
@@ -157,7 +155,6 @@ def _order(
     lasts: float | None = None,
     **options: Any,
 ) -> None:
-
     draft = Rule(format=1, keys=Scope("?"), at=0, service=service, reason=reason, **fields)
     outcome = _run(lambda operator: operator.order(draft, not no_wait, lasts), **options)
     lines = [*map(str, outcome.rules), *(f"Note: {note}" for note in outcome.notes)]
@@ -185,10 +182,6 @@ def _run[T](
     etcd: str | None,
     **options: Any,
 ) -> T:
-    gc.disable()  # the imports make many objects and no garbage
-
-    gc.freeze()
-    gc.enable()
     access = take_etcd_credentials(options)
     settings = Sources(config=config, fleet=fleet, etcd=etcd, etcd_credentials=access).read()
     logs.configure("warning")

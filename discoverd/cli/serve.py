@@ -48,7 +48,6 @@ _sources = together(
 
 
 def _sources_of(flags: dict[str, Any]) -> Sources:
-
     refuse_misspelt_variables()
     credentials = take_etcd_credentials(flags)
     return Sources(etcd_credentials=credentials, **flags)
@@ -98,7 +97,6 @@ def check(**flags: Any) -> None:
 @_grpc
 def demo(http: str | None, grpc: str | None) -> None:
     """Run a private etcd, two sidecars, and sample services in a rollout."""
-
     default = ListenConfig()
     show.run(http or default.http, grpc or default.grpc)
 

@@ -59,7 +59,6 @@ def cause(error: Exception) -> str:
 
 
 def _fetching(url: str) -> Check:
-
     try:
         address.dialable(URL(url).host_port_subcomponent or "", 80)
     except ValueError:

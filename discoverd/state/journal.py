@@ -8,7 +8,7 @@ dropped. A fault before it is damage, and voids the file: an earlier state might
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import batched
 from typing import Any, BinaryIO
 
 import msgspec
@@ -109,9 +109,7 @@ def differences[K, V](old: Mapping[K, V], new: Mapping[K, V]) -> Iterator[tuple[
 
 def batches[K, V](rows: Iterable[tuple[K, V]]) -> Iterator[dict[K, V]]:
     """As many rows at a time as one entry may have."""
-    rows = iter(rows)
-    while batch := dict(islice(rows, ROWS)):
-        yield batch
+    return map(dict, batched(rows, ROWS, strict=False))
 
 
 def _header(length: int, checksum: xxh3_64) -> bytes:

@@ -12,15 +12,13 @@ from discoverd.outputs.hooks.command import is_program
 from discoverd.outputs.hooks.hook import Hook
 from discoverd.util import tasks
 from discoverd.v1.replies import HookStatus
-lazy from discoverd.outputs.hooks.template import Template
+lazy from discoverd.outputs.hooks.template import Template  # Jinja2 costs 2 MB
 
 
 def load_templates(configs: dict[str, HookConfig]) -> dict[str, Template]:
     templates = {}
     for name, config in configs.items():
         if config.template:
-            # Jinja2 costs 2 MB, which a daemon with no templates need not carry.
-
             try:
                 templates[name] = Template(config.template, config.service == EVERY_SERVICE)
             except Invalid as error:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, get_args
 
 from aiohttp import web
-lazy from prometheus_client import PROCESS_COLLECTOR, generate_latest
+lazy from prometheus_client import PROCESS_COLLECTOR, generate_latest  # 2 MB, once it is scraped
 
 from discoverd.catalog.service import Service
 from discoverd.outputs.context import Context
@@ -23,8 +23,6 @@ Samples = Iterable[tuple[str, Any]]  # labels, and a value or None
 
 
 async def metrics(context: Context, _query: object, _request: object) -> web.StreamResponse:
-    # 2 MB that a daemon which is never scraped need not carry.
-
     await status.count(context.catalog.services.values())
     parts = [generate_latest(PROCESS_COLLECTOR), *_of_daemon(context)]
     parts += await turns.collect(_of_services(context))
