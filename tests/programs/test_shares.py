@@ -87,8 +87,8 @@ def test_traffic_follows_the_shares(etcd, balancer, backends):
     for step in STEPS:
         rollout.take(step)
         until(lambda step=step: rollout.check(step, 240), step=0.2)
-        is_rarely_drawn = balancer.speaks_grpc and min(step.percents.values()) < 10
-        rollout.check(step, 2000 if is_rarely_drawn else 240)
+        is_drawn = balancer.speaks_grpc and len(step.percents) > 1
+        rollout.check(step, 2000 if is_drawn else 240)
     assert balancer.daemon.metric("discoverd_xds_nacks_total") == 0
 
 
