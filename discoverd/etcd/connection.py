@@ -143,9 +143,8 @@ class Connection:
         await self.login()
         try:
             reply = await self.probe(key)
-        except (
-            Denied
-        ):  # etcd checks its quorum first, and tells anyone of a lease that is not there
+        except Denied:
+            # etcd checks its quorum first, and tells anyone of a lease that is not there.
             reply = await self.call(self.lease.LeaseTimeToLive, rpc.LeaseTimeToLiveRequest())
         self.cluster_id = reply.header.cluster_id
 
@@ -235,8 +234,12 @@ class Connection:
 
     async def _logged_in[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         """After an auth error, log in and try once more."""
-        with suppress(AuthError):
+        had_token = self._metadata != _NEEDS_LEADER
+        try:
             return await attempt()
+        except AuthError as error:
+            if had_token and isinstance(error, Denied):
+                raise  # a new token would have the same permissions
         await self.login()
         return await attempt()
 

@@ -70,17 +70,11 @@ class Prover:
         await tasks.race(self._keep_probing(listing), self._batcher.run())
 
     async def _keep_probing(self, listing: Callable[[], bool]) -> None:
-        async def overdue() -> int:
-            while True:
-                await asyncio.sleep(OVERDUE + self._connection.link.latency)
-                if not listing():
-                    raise EtcdError("no answer in time")
-
         answered_at, took = self._clock.now(), 0.0
         while True:
             await asyncio.sleep(tasks.jittered(PROBE_INTERVAL) - took)
             asked_at = self._clock.now()
-            revision = await tasks.race(self._probe(), overdue())
+            revision = await self._probe(listing)
             now = self._clock.now()
             # A proxy keeps the connection through whatever happens to etcd in such a gap.
             if now - answered_at > FRESH_FOR and not listing():
@@ -88,20 +82,27 @@ class Prover:
             answered_at, took = now, now - asked_at
             self._prove_unchanged(revision, asked_at)
 
-    async def _probe(self) -> int:
+    async def _probe(self, listing: Callable[[], bool]) -> int:
         """Return etcd's revision, or 0 if there is nothing that this user may read."""
         for follower, denied in list(self._followers.items()):
             try:
-                return await self._revision_at(follower.key_range.start)
+                return await self._revision_at(follower.key_range.start, listing)
             except Denied as error:  # a live watch outlasts its permission
                 if not denied.done():
                     denied.set_exception(error)
         with suppress(Denied):
-            return await self._revision_at(NO_KEY)
+            return await self._revision_at(NO_KEY, listing)
         return 0
 
-    async def _revision_at(self, key: bytes) -> int:
-        reply = await self._connection.persist(lambda _: self._connection.probe(key))
+    async def _revision_at(self, key: bytes, listing: Callable[[], bool]) -> int:
+        async def overdue() -> NoReturn:
+            while True:
+                await asyncio.sleep(OVERDUE + connection.link.latency)
+                if not listing():
+                    raise EtcdError("no answer in time")
+
+        connection = self._connection
+        reply = await tasks.race(connection.persist(lambda _: connection.probe(key)), overdue())
         return int(reply.header.revision)
 
     def _prove_unchanged(self, revision: int, asked_at: float) -> None:

@@ -10,11 +10,13 @@ from aetcd import rpc
 from discoverd.config.schema import EtcdConfig
 from discoverd.etcd.connection import Connection
 from discoverd.etcd.errors import Denied, from_text
+from discoverd.model import KeyRange
 from discoverd.outputs.xds.resources import CDS, LDS
 from tests.support import tls
 from tests.support.ads import Ads
 from tests.support.daemon import PATTERN, WEB
 from tests.support.etcd import Etcd, session
+from tests.support.proxy import Proxy
 from tests.support.system import cli, settles, until
 
 LOGIN = '[etcd]\nuser = "app"\npassword_file = "../password"\n'
@@ -29,6 +31,12 @@ def password(tmp_path):
 def says(daemon, cause):
     until(lambda: cause in (daemon.status()["etcd"]["error"] or ""))
     assert cause in daemon.log
+
+
+def revoke(etcd, prefix):
+    keys = KeyRange(prefix.encode())
+    request = rpc.AuthRoleRevokePermissionRequest(role="app", key=keys.start, range_end=keys.end)
+    etcd.call(rpc.AuthStub(etcd.channel).RoleRevokePermission, request)
 
 
 def test_a_prefix_only_user_stays_fresh_and_a_denied_prefix_stops_no_other(etcd, serve, password):
@@ -59,13 +67,26 @@ def test_revoked_prefixes_are_refused_and_leave_the_rest_fresh(etcd, serve, pass
     daemon = serve(LOGIN + "".join(WEB.replace("web", name) for name in names))
     events = daemon.events()
     events.next()
+    logins = etcd.logins()
     for name in names[:-1]:
-        etcd.ctl("--user=root:root", "role", "revoke-permission", "app", f"svc/{name}", "--prefix")
+        revoke(etcd, f"svc/{name}")
     etcd.put("x", "x")
     settles(
         lambda: [s["stale"] for s in daemon.status()["services"].values()], [True] * 4 + [False]
     )
     assert etcd.put("svc/web/1", session("127.0.0.2:1")) == events.next()["revision"]
+    assert etcd.logins() == logins  # each would cost etcd a bcrypt, and hold up the probe
+
+
+def test_many_refusals_on_a_slow_link_are_not_taken_for_silence(etcd, serve, stack, password):
+    etcd.enable_auth("app", "hunter2", "svc/")
+    link = stack.enter_context(closing(Proxy(etcd.address)))
+    services = "".join(WEB.replace("web", f"s{n:02}") for n in range(20))
+    daemon = serve(LOGIN + services, link.address)
+    link.delay(0.2)
+    revoke(etcd, "svc/")
+    settles(lambda: {s["stale"] for s in daemon.status()["services"].values()}, {True})
+    assert not daemon.logged("etcd is out of reach")
 
 
 def test_streams_end_when_a_reload_leaves_their_service_unknown(etcd, serve, password):

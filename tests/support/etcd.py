@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 from contextlib import suppress
@@ -75,6 +76,10 @@ class Etcd:
 
     def watched(self):
         return "mvcc_watcher_total 0\n" not in fetch(self.address, "/metrics").text
+
+    def logins(self):
+        counter = r'grpc_server_started_total{grpc_method="Authenticate".*} (\d+)'
+        return int(re.search(counter, fetch(self.address, "/metrics").text)[1])
 
     def kill(self):
         if self.child:
