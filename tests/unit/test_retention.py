@@ -14,6 +14,7 @@ from discoverd.config.filters import NO_FILTER, Filter
 from discoverd.config.schema import Config
 from discoverd.config.service import ServiceConfig
 from discoverd.model import Batch
+from discoverd.outputs.http import handlers
 from discoverd.routing.router import Router
 from discoverd.util import tasks
 from tests.support.catalog import KEYS, finish, listed, record
@@ -66,3 +67,13 @@ async def test_work_that_has_failed_is_freed_with_no_collection(run):
         assert not kept
     finally:
         gc.enable()
+
+
+def test_only_recent_and_short_urls_are_remembered():
+    kept = handlers.Handlers()
+    for second in range(1000):
+        kept.remember(f"/?after={second}", print, second)
+        assert f"/?after={second}" in kept
+        assert len(kept) <= handlers.LIFE + 1
+    kept.remember(long := "/" * 8000, print, 1000)
+    assert long not in kept

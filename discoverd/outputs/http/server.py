@@ -14,12 +14,12 @@ from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
 from discoverd.outputs.http.connection import Server, connection_of
 from discoverd.outputs.http.guard import Guard
+from discoverd.outputs.http.handlers import Handlers
 from discoverd.outputs.http.long_reports import LongReports
 from discoverd.outputs.http.responses import Handler
 from discoverd.outputs.http.routes import route
 from discoverd.util import address
 
-REMEMBERED_URLS = 2048  # each long poll's URL is new, so this fills and is emptied
 BACKLOG = 4096  # thousands of long-pollers reconnect together after a restart
 
 log = structlog.get_logger()
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 class _Dispatcher:
     def __init__(self, context: Context, guard: Guard) -> None:
         self._context, self._guard = context, guard
-        self._handlers: dict[str, Handler] = {}
+        self._handlers = Handlers()
         self._reports = LongReports()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -51,10 +51,8 @@ class _Dispatcher:
             return responses.refusal(500, "internal error; see the daemon's log")
 
     def _route(self, request: web.BaseRequest) -> Handler:
-        if len(self._handlers) >= REMEMBERED_URLS:
-            self._handlers.clear()
         handler = route(self._context, request.rel_url, self._reports)
-        self._handlers[request.raw_path] = handler
+        self._handlers.remember(request.raw_path, handler, self._context.catalog.clock.now())
         return handler
 
 
