@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 
 import msgspec
 from aiohttp import web
@@ -52,11 +52,18 @@ async def write(
     response: web.StreamResponse, parts: Iterable[bytes], timeout: float | None = None
 ) -> None:
     """In small pieces, so that a slow client costs no copy of a large page."""
-    cut = (memoryview(p)[at : at + PIECE] for p in parts for at in range(0, len(p), PIECE))
-    for number, piece in enumerate(pack(cut, PIECE)):
+    for number, piece in enumerate(pack(_cut(parts), PIECE)):
         if number:
             await asyncio.sleep(0)
         await asyncio.wait_for(response.write(piece), timeout)
+
+
+def _cut(parts: Iterable[bytes]) -> Iterator[bytes | memoryview]:
+    for part in parts:
+        if len(part) <= PIECE:
+            yield part
+        else:
+            yield from (memoryview(part)[at : at + PIECE] for at in range(0, len(part), PIECE))
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:

@@ -12,8 +12,10 @@ from discoverd.outputs.http import responses
 from discoverd.outputs.http.listing import polling, warm
 from discoverd.outputs.http.query import Query
 from discoverd.routing.routes import Endpoint, Routes
-from discoverd.util.pieces import with_commas
+from discoverd.util.pieces import pack, with_commas
 from discoverd.v1.replies import TraefikServer
+
+JOINED = 4096  # bytes; with many small services, each part costs more than a copy of it
 
 
 async def traefik(context: Context, query: Query, request: web.BaseRequest) -> web.StreamResponse:
@@ -42,7 +44,7 @@ def _service(routes: Routes, name: str, scheme: str) -> list[bytes]:
     else:
         pages = routes.render_weighted(_weighted_servers, routes.shares.weights, scheme)
     opening = b'%s:{"loadBalancer":{"servers":[' % msgspec.json.encode(name)
-    return [b",", opening, *with_commas(pages), b"]}}"]
+    return [b",", *pack([opening, *with_commas(pages), b"]}}"], JOINED)]
 
 
 def _has_shared_name(endpoints: list[Endpoint]) -> bool:

@@ -100,9 +100,13 @@ class Stream:
         """Yield the names that exist, as `SERVICE` or `SERVICE~MIN_VERSION`, and their meaning."""
         for name in sorted(names):
             service, at, minimum = _split(name)
-            if service in self._catalog.services or service in unknown:
+            if service not in self._catalog.services and service not in unknown:
+                continue
+            if not at:
+                yield name, service, NO_FILTER
+            else:
                 with suppress(Invalid):
-                    yield name, service, Filter.of(minimum) if at else NO_FILTER
+                    yield name, service, Filter.of(minimum)
 
     def _follows_every_name(self) -> bool:
         views = self._subscription.views
@@ -110,7 +114,7 @@ class Stream:
 
     async def _follow_assignments(self) -> None:
         await turns.pause()  # with many names, reading the request was a turn's work
-        wanted = [each[1:] for each in self._selected(self._types[EDS].names)]
+        wanted = await turns.collect(each[1:] for each in self._selected(self._types[EDS].names))
         await self._context.consumers.make_views(wanted)
         subscription, selected = self._subscription, list(self._selected(self._types[EDS].names))
         subscription.follow(self._catalog.view(*each[1:]) for each in selected)
@@ -146,10 +150,13 @@ class Stream:
         # A listener or a cluster follows from its name alone.
         if state.sent.keys() == set(selected) and state.answered == state.names:
             return
+        built = dict(await turns.collect((name, build(name)) for name in selected))
+        if url in self._recheck:  # the client has asked for others meanwhile
+            return
         # Envoy leaves a new cluster warming for 15 s, unless its assignment is sent again.
         new = set(selected) - (set() if self.is_refusing else state.sent.keys())
         state.sent.clear()
-        await self._call.write(state.respond({name: build(name) for name in selected}))
+        await self._send(state, built)
         if url == CDS:
             self._types[EDS].forget(new)
             self._owed.update(v for v, its in self._names.items() if not new.isdisjoint(its))
@@ -171,8 +178,11 @@ class Stream:
         if not self._owed:
             self._sent = delivery
         if changed := state.unsent(current):
-            await self._call.write(state.respond(changed if state.nack is None else current))
+            await self._send(state, changed if state.nack is None else current)
         self._acknowledge()
+
+    async def _send(self, state: TypeState, encoded: dict[str, bytes]) -> None:
+        await self._call.write(b"".join(await turns.collect(state.respond(encoded))))
 
     def _assignments(self, views: Iterable[View]) -> tuple[dict[str, bytes], set[View]]:
         """By name. For a view that has none, the client keeps what it has, which is no receipt."""

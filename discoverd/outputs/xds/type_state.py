@@ -4,7 +4,7 @@ One response is in flight at a time: the next waits for the client's ACK or NACK
 skips to the newest state, and an ACK covers everything that was sent before it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
@@ -64,7 +64,8 @@ class TypeState:
         sent = self.sent
         return {n: each for n, each in resources.items() if sent.get(n) != xxh3_128_digest(each)}
 
-    def respond(self, resources: dict[str, bytes]) -> bytes:
+    def respond(self, resources: dict[str, bytes]) -> Iterator[bytes]:
+        """The pieces of a response, which is in flight from this call on."""
         self.sent.update({name: xxh3_128_digest(each) for name, each in resources.items()})
         self.in_flight, self.answered = True, self.names
         self._nonce += 1
@@ -74,15 +75,16 @@ class TypeState:
             version_info=self._sent_version,
             nonce=str(self._nonce),
         )
-        parts, kind = (
-            [response.SerializeToString()],
-            Packed(type_url=self._type_url).SerializeToString(),
-        )
-        for resource in resources.values():
-            packed = [kind, *nested(Packed.VALUE_FIELD_NUMBER, [resource])]
-            parts += nested(DiscoveryResponse.RESOURCES_FIELD_NUMBER, packed)
-        return b"".join(parts)
+        return _pieces(response, resources.values())
 
     def status(self) -> XdsTypeStatus:
         sent, acked = self._sent_version or None, self._acked_version or None
         return XdsTypeStatus(sent, acked, self.acks, self.nacks, self.nack)
+
+
+def _pieces(response: Any, resources: Iterable[bytes]) -> Iterator[bytes]:
+    yield response.SerializeToString()
+    kind = Packed(type_url=response.type_url).SerializeToString()
+    for resource in resources:
+        packed = [kind, *nested(Packed.VALUE_FIELD_NUMBER, [resource])]
+        yield from nested(DiscoveryResponse.RESOURCES_FIELD_NUMBER, packed)
