@@ -67,6 +67,7 @@ def serve(log_level: str, **flags: Any) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     signal.signal(signal.SIGHUP, lambda *_: None)
 
+    process.share_one_heap()
     process.import_lazily(*_MOSTLY_UNUSED)
 
     async def run() -> None:

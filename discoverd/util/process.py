@@ -5,6 +5,8 @@ import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
+lazy import ctypes
+lazy import platform
 
 # The environment as the user gave it, for the commands that discoverd starts.
 INHERITED = dict(os.environ)
@@ -35,11 +37,19 @@ def import_lazily(*names: str) -> None:
         sys.set_lazy_imports_filter(None)
 
 
+def share_one_heap() -> None:
+    """Call this before starting a thread.
+
+    glibc gives each thread a heap of its own. Under churn those fragment, by 15 MB an hour.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        most_arenas = -8
+        ctypes.CDLL(None).mallopt(most_arenas, 1)
+
+
 def die_with_parent() -> None:
     """A `preexec_fn`: on Linux, the child gets SIGTERM even if its parent is killed outright."""
     if sys.platform == "linux":
-        import ctypes
-
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGTERM)
 

@@ -1,4 +1,4 @@
-"""Clients with distinct filters on a large set do not each cost a copy of it."""
+"""Memory stays bounded, even for clients with distinct filters on a large set."""
 
 import socket
 from contextlib import closing
@@ -107,3 +107,9 @@ def test_a_client_that_pauses_over_tls_costs_no_copy(etcd, serve, stack, authori
     before, replies = memory(daemon), [unread() for _ in range(10)]
     assert memory(daemon) - before < 5 * SET_BYTES
     assert len(replies[0].read()) > SET_BYTES
+
+
+def test_all_threads_share_one_heap(serve):
+    """glibc reserves 64 MiB of addresses for each further one."""
+    maps = psutil.Process(serve().child.pid).memory_maps(grouped=False)
+    assert [each.addr for each in maps if each.perms == "---p" and each.size > 32 << 20] == []
