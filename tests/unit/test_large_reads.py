@@ -3,6 +3,7 @@
 import asyncio
 import random
 from bisect import bisect_right
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,10 +13,12 @@ from discoverd.config.filters import Filter
 from discoverd.delivery.subscription import Fanout, Kind
 from discoverd.errors import TooMany
 from discoverd.model import Batch
+from discoverd.outputs.http import listing
 from discoverd.routing.router import Router
 from discoverd.util import turns
 from discoverd.util.tasks import Supervisor
 from tests.support.catalog import KEYS, listed, record
+from tests.support.saving import World
 
 
 def large():
@@ -41,6 +44,28 @@ async def test_others_run_while_a_changing_set_is_encoded(monkeypatch):
     assert writes > 8
     encoded.clear()
     assert read() == 2000 and len(encoded) <= 1
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "expected"),
+    [
+        (lambda world: world.write(deleted=[b"s/a/1"]), [(0, True), (1, True)]),
+        (lambda world: world.clock.run(60), [(1, False), (1, False)]),
+    ],
+    ids=["a write", "staleness"],
+)
+async def test_a_listing_has_what_changed_while_it_was_made(tmp_path, meanwhile, expected):
+    world = World(tmp_path, ["a/1", "b/1"])
+
+    def describe(_context, service, now):
+        if service.name == "b":
+            meanwhile(world)
+        facts = len(service.table.records), service.freshness.is_fresh(now)
+        return [facts] if service.name != "listed" else []
+
+    query, request = SimpleNamespace(max_stale=None), SimpleNamespace(method="HEAD")
+    parts, _ = await listing.poll(world, query, request, describe)
+    assert parts == expected
 
 
 def test_the_filter_read_longest_ago_gives_up_its_encodings(monkeypatch):

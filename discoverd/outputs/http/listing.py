@@ -1,7 +1,6 @@
 """What the routes that list all services in one body share."""
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +13,8 @@ from discoverd.outputs.http import responses
 from discoverd.outputs.http.connection import connection_of
 from discoverd.outputs.http.query import Query
 from discoverd.util import turns
+
+Describe = Callable[[Context, Service, float], list[bytes]]  # one service, at that time
 
 
 class Listing(NamedTuple):
@@ -29,24 +30,38 @@ def every_service(catalog: Catalog, query: Query) -> Listing:
     return Listing(services, now, responses.staleness(oldest) if ages else {})
 
 
-async def warm(catalog: Catalog, describe: Callable[[Service], object]) -> None:
-    """Describe each service once in slices, so that describing all at one moment is quick."""
+async def poll(
+    context: Context, query: Query, request: web.BaseRequest, describe: Describe
+) -> tuple[list[bytes], dict[str, str]]:
+    """The parts and headers of an answer, as of one moment. The consumer then counts as having it.
 
-    def describe_known(services: Sequence[Service]) -> list[object]:
-        return [describe(each) for each in services if each.freshness.known]
+    The services are described in slices, and only those that change meanwhile are done again.
+    """
+    catalog, answered = context.catalog, False
+    early: dict[Service, tuple[int, list[bytes]]] = {}
+
+    def describe_early(services: Sequence[Service]) -> None:
+        now = catalog.clock.now()
+        for each in services:
+            if each.freshness.known:
+                parts = describe(context, each, now)
+                if each.freshness.is_fresh(now):
+                    early[each] = each.whole.generation, parts
+
+    def describe_at(service: Service, now: float) -> list[bytes]:
+        generation, parts = early.get(service, (None, []))
+        if generation == service.whole.generation and service.freshness.is_fresh(now):
+            return parts
+        return describe(context, service, now)
 
     async for part in turns.in_parts(list(catalog.services.values())):
-        await turns.warm(partial(describe_known, part))
-
-
-@contextmanager
-def polling(context: Context, query: Query, request: web.BaseRequest) -> Generator[Listing]:
-    """List them for a consumer, which has them if the block succeeds. It must not await."""
-    answered = False
+        await turns.warm(partial(describe_early, part))
     try:
-        yield every_service(context.catalog, query)
+        services, now, headers = every_service(catalog, query)
+        parts = [*describe_at(each, now) for each in services]
         answered = True
     finally:
         if request.method == "GET":
             agent, by = request.headers.get("User-Agent", ""), connection_of(request)
             by.poll = context.consumers.polled(by.peer, agent, by.number, None, answered)
+    return parts, headers

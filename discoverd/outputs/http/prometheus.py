@@ -9,7 +9,7 @@ from discoverd.catalog.service import Service
 from discoverd.model import Instance
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
-from discoverd.outputs.http.listing import polling, warm
+from discoverd.outputs.http.listing import poll
 from discoverd.outputs.http.query import Query
 from discoverd.routing.routes import Endpoint, Routes
 from discoverd.v1.replies import TargetGroup
@@ -21,10 +21,8 @@ _NOT_IN_NAMES = re.compile(r"[^a-zA-Z0-9_]")
 async def prometheus(
     context: Context, query: Query, request: web.BaseRequest
 ) -> web.StreamResponse:
-    catalog = context.catalog
-    await warm(catalog, lambda service: _pages(context, service, catalog.clock.now()))
-    with polling(context, query, request) as (services, now, headers):
-        first, *others = [*_pages(context, each, now) for each in services] or [b","]
+    parts, headers = await poll(context, query, request, _pages)
+    first, *others = parts or [b","]
     return responses.json_parts([b"[", first[1:], *others, b"]\n"], headers)
 
 

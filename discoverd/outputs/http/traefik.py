@@ -9,7 +9,7 @@ from discoverd.catalog.service import Service
 from discoverd.errors import Unavailable
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
-from discoverd.outputs.http.listing import polling, warm
+from discoverd.outputs.http.listing import poll
 from discoverd.outputs.http.query import Query
 from discoverd.routing.routes import Endpoint, Routes
 from discoverd.util.pieces import pack, with_commas
@@ -20,15 +20,13 @@ JOINED = 4096  # bytes; with many small services, each part costs more than a co
 
 async def traefik(context: Context, query: Query, request: web.BaseRequest) -> web.StreamResponse:
     await context.router.settle(*(each.whole for each in context.catalog.services.values()))
-    await warm(context.catalog, lambda service: _describe(context, service))
-    with polling(context, query, request) as listing:
-        parts = [*_describe(context, service) for service in listing.services]
+    parts, headers = await poll(context, query, request, _describe)
     # A `TraefikConfig`. Traefik refuses an empty object of services.
     body = [b'{"http":{"services":{', *parts[1:], b"}}}\n"] if parts else [b"{}\n"]
-    return responses.json_parts(body, listing.headers)
+    return responses.json_parts(body, headers)
 
 
-def _describe(context: Context, service: Service) -> list[bytes]:
+def _describe(context: Context, service: Service, _now: float) -> list[bytes]:
     """Its first part is a comma."""
     # Traefik dials names itself, but one that does not resolve would take a share of the requests.
     try:
