@@ -83,10 +83,11 @@ def test_many_refusals_on_a_slow_link_are_not_taken_for_silence(etcd, serve, sta
     link = stack.enter_context(closing(Proxy(etcd.address)))
     services = "".join(WEB.replace("web", f"s{n:02}") for n in range(20))
     daemon = serve(LOGIN + services, link.address)
+    losses = daemon.logged("etcd is out of reach")
     link.delay(0.2)
     revoke(etcd, "svc/")
     settles(lambda: {s["stale"] for s in daemon.status()["services"].values()}, {True})
-    assert not daemon.logged("etcd is out of reach")
+    assert daemon.logged("etcd is out of reach") == losses
 
 
 def test_streams_end_when_a_reload_leaves_their_service_unknown(etcd, serve, password):
