@@ -91,7 +91,7 @@ async def test_a_name_has_no_address_only_if_dns_says_so():
 async def test_traefik_gives_a_name_the_shares_of_all_its_addresses():
     world = World({"a": ["127.0.0.2", "127.0.0.3"]}, record(1, "a:1"), record(2, "127.0.0.4:1"))
     await world.router.settle(world.catalog.view("s"))
-    _, *parts = traefik._describe(world, world.catalog.service("s"))
+    _, *parts = traefik._describe(world, world.catalog.service("s"), 0)
     described = json.loads(b"{%s}" % b"".join(parts))
     assert [each.get("weight", 1) for each in described["s"]["loadBalancer"]["servers"]] == [2, 1]
 
