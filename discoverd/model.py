@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from itertools import islice
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,16 @@ DEFAULT_WEIGHT = 100
 
 def slices[T](items: Sequence[T], size: int = SLICE) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def chunks[T](items: Iterable[T], size: int = SLICE) -> Iterator[list[T]]:
+    """Not `itertools.batched`, which shrinks its last tuple in place.
+
+    Python reuses such tuples for lasting objects, and the C heap fragments around them.
+    """
+    rest = iter(items)
+    while part := list(islice(rest, size)):
+        yield part
 
 
 def patch[K, T](table: dict[K, T], rows: Mapping[K, T | None]) -> None:

@@ -1,7 +1,7 @@
 """A service's next table, built off to the side in slices and then swapped in."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import batched, filterfalse
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from discoverd.catalog.table import Move, Table
 from discoverd.config.filters import Filter
 from discoverd.config.rules import Rule
 from discoverd.config.service import ServiceConfig
-from discoverd.model import SLICE, Instance, Record, Skip, slices
+from discoverd.model import Instance, Record, Skip, chunks, slices
 
 
 class Draft:
@@ -62,12 +62,12 @@ class Draft:
 def differences(old: Table, new: Table) -> Iterator[list[Move]]:
     """In slices."""
     had, has, get = old.records.get, new.records.get, new.members.get
-    for part in batched(old.members.items(), SLICE, strict=False):
+    for part in chunks(old.members.items()):
         yield [
             Move(key, was, now, had(key), has(key))
             for key, was in part
             if (now := get(key)) != was or had(key) != has(key)
         ]
-    for part in batched(new.members.items(), SLICE, strict=False):
+    for part in chunks(new.members.items()):
         arrived = filterfalse(lambda each: old.members.get(each[0]), part)
         yield [Move(key, None, now, had(key), has(key)) for key, now in arrived]

@@ -8,12 +8,12 @@ dropped. A fault before it is damage, and voids the file: an earlier state might
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import batched
 from typing import Any, BinaryIO
 
 import msgspec
 from xxhash import xxh3_64
 
+from discoverd.model import chunks
 from discoverd.state.store import UNREADABLE, Store, decode
 from discoverd.util import files
 
@@ -109,7 +109,7 @@ def differences[K, V](old: Mapping[K, V], new: Mapping[K, V]) -> Iterator[tuple[
 
 def batches[K, V](rows: Iterable[tuple[K, V]]) -> Iterator[dict[K, V]]:
     """As many rows at a time as one entry may have."""
-    return map(dict, batched(rows, ROWS, strict=False))
+    return map(dict, chunks(rows, ROWS))
 
 
 def _header(length: int, checksum: xxh3_64) -> bytes:

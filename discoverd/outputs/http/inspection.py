@@ -1,12 +1,10 @@
 """The routes for probes and scripts: status, health and drain receipts."""
 
-from itertools import batched
-
 import msgspec
 from aiohttp import web
 
 from discoverd.errors import Invalid, Unavailable
-from discoverd.model import SLICE
+from discoverd.model import chunks
 from discoverd.outputs.context import Context
 from discoverd.outputs.http import responses
 from discoverd.outputs.http import status as account
@@ -26,10 +24,7 @@ async def status(context: Context, _query: Query, _request: web.BaseRequest) -> 
     rest = Status(**fields, services={}, changes=context.reports["changes"]())
     before, opening, after = _indented(rest).partition(b'\n  "services": {')
     # In slices, since thousands of services would keep other requests waiting.
-    parts = (
-        _indented(dict(part))[1:-2]
-        for part in batched(zip(listed, rows, strict=True), SLICE, strict=False)
-    )
+    parts = (_indented(dict(part))[1:-2] for part in chunks(zip(listed, rows, strict=True)))
     middle = await turns.collect(part.replace(b"\n", b"\n  ") for part in parts)
     body = [before, opening, *with_commas(middle), b"\n  " if middle else b"", after, b"\n"]
     return responses.json_parts(body, {})

@@ -3,14 +3,14 @@
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import batched, islice
+from itertools import islice
 
 from discoverd.catalog.catalog import Catalog, Rules
 from discoverd.catalog.freshness import Freshness, Source
 from discoverd.catalog.service import Cause, Service, Update
 from discoverd.catalog.table import Move
 from discoverd.config.rules import Rule
-from discoverd.model import SLICE
+from discoverd.model import SLICE, chunks
 from discoverd.state.history.entry import EVERY, Entry
 from discoverd.state.history.quota import Quota
 from discoverd.state.history.reasons import Reasons, kind
@@ -24,7 +24,7 @@ class Chronicle:
         self.changed: dict[Service, None] = {}  # those whose counts may differ
         self.quota = Quota()
         self._catalog, self._clock, self._noted = catalog, catalog.clock, noted
-        self._uncounted: deque[tuple[str, tuple[Move, ...], int, float]] = deque()
+        self._uncounted: deque[tuple[str, list[Move], int, float]] = deque()
         self._fresh: dict[str, bool] = {}  # as last noted, by scope
         self._cold: set[str] = set()  # those that have nothing to compare their next list with
         catalog.listen(self._updated)
@@ -83,9 +83,7 @@ class Chronicle:
                 if lease:
                     self.unexplained.append((entry, lease))
         self.quota.use(name, len(self.entries) - before, now)
-        self._uncounted.extend(
-            (name, part, revision, unix) for part in batched(rest, SLICE, strict=False)
-        )
+        self._uncounted.extend((name, part, revision, unix) for part in chunks(rest))
         self._noted()
 
     def _patterns_updated(self) -> None:
