@@ -40,7 +40,7 @@ def import_lazily(*names: str) -> None:
 def share_one_heap() -> None:
     """Call this before starting a thread.
 
-    glibc gives each thread a heap of its own. Under churn those fragment, by 15 MB an hour.
+    glibc would give each thread a heap of its own, and each keeps the most that it ever needed.
     """
     if platform.libc_ver()[0] == "glibc":
         most_arenas = -8
